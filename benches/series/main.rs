@@ -6,6 +6,8 @@
 #[path = "../support/mod.rs"]
 #[allow(dead_code, reason = "each benchmark uses a part of it")]
 mod support;
+#[path = "../support/trace.rs"]
+mod trace;
 
 use std::fs;
 use std::path::Path;
@@ -14,17 +16,10 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-const STEPS: [usize; 3] = [1, 15, 60];
-/// As `burstscale_peak_concurrency` has at a scrape on a multiple of 5 s.
-const PEAK_SPAN: usize = 70;
-const POLICIES: [&str; 2] = ["kpa", "goal"];
+use trace::{PEAK_SPAN, Second, sampled};
 
-/// What the daemon would have sampled.
-#[derive(Clone, Copy, Default)]
-struct Second {
-    concurrency: f64,
-    requests: f64,
-}
+const STEPS: [usize; 3] = [1, 15, 60];
+const POLICIES: [&str; 2] = ["kpa", "goal"];
 
 fn main() -> Result<()> {
     if !support::is_cargo_bench() {
@@ -67,21 +62,6 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn sampled(trace: &Path) -> Result<Vec<Second>> {
-    let mut seconds = Vec::new();
-    for row in csv::Reader::from_path(trace)?.deserialize() {
-        let (start, duration): (f64, f64) = row?;
-        let end = start + duration;
-        ensure!(start >= 0.0 && (start..1e7).contains(&end), "expected seconds from 0, up to 1e7");
-        seconds.resize(seconds.len().max(end as usize + 1), Second::default());
-        seconds[start as usize].requests += 1.0;
-        for (at, second) in seconds.iter_mut().enumerate().take(end as usize + 1).skip(start as usize) {
-            second.concurrency += end.min(at as f64 + 1.0) - start.max(at as f64);
-        }
-    }
-    Ok(seconds)
 }
 
 /// Each point has the means of the step that it ends.

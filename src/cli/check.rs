@@ -42,7 +42,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Exit> {
-    let revisions = read(args).map_err(Exit::BadInput)?;
+    let revisions =
+        read(args.config.as_deref().map(Config::load).transpose().map_err(Exit::BadInput)?, &args.manifests)
+            .map_err(Exit::BadInput)?;
     let mut out = io::BufWriter::new(io::stdout().lock());
     let now = Clock::anchored_now().now();
     for checked @ Checked { id, settings, .. } in &revisions {
@@ -126,9 +128,9 @@ fn verdict(settings: &Settings) -> String {
     format!("A pod carries {} ({}). {ebc}.", settings.capacity_per_pod, settings.metric.name())
 }
 
-fn read(args: &Args) -> Result<Vec<Checked>> {
-    match args.config.as_deref().map(Config::load).transpose()? {
-        Some(config) if args.manifests.is_empty() => {
+pub fn read(config: Option<Config>, manifests: &[PathBuf]) -> Result<Vec<Checked>> {
+    match config {
+        Some(config) if manifests.is_empty() => {
             if let Some(advice) = config.cluster.advice() {
                 warn!("{advice}");
             }
@@ -143,6 +145,6 @@ fn read(args: &Args) -> Result<Vec<Checked>> {
                 })
                 .collect())
         }
-        config => manifest::read(&args.manifests, config.as_ref()),
+        config => manifest::read(manifests, config.as_ref()),
     }
 }

@@ -1,6 +1,7 @@
 //! The command line: arguments in, text or JSON out.
 
 mod activator;
+mod advise;
 mod check;
 mod completions;
 mod demo;
@@ -50,6 +51,7 @@ enum Command {
     Replay(replay::Args),
     Simulate(simulate::Args),
     Tune(tune::Args),
+    Advise(advise::Args),
     Sidecar(sidecar::Args),
     Activator(activator::Args),
     ExampleApp(example_app::Args),
@@ -81,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Replay(args) => replay::run(&args),
         Command::Simulate(args) => simulate::run(&args),
         Command::Tune(args) => tune::run(&args),
+        Command::Advise(args) => advise::run(&args),
         Command::Sidecar(args) => sidecar::run(&args),
         Command::Activator(args) => activator::run(&args),
         Command::ExampleApp(args) => example_app::run(&args),

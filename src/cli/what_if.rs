@@ -42,7 +42,7 @@ const ROUTE_DELAY: Rule<Duration> = Rule {
     parse: |text| (DURATION.parse)(text).filter(|&it| it <= Duration::from_hours(1)),
 };
 
-const MOMENT: Rule<Second> = Rule {
+pub const MOMENT: Rule<Second> = Rule {
     allowed: "a date and time with its offset, such as 2026-03-02T07:30+01:00",
     parse: |text| Some(Second(text.parse::<jiff::Timestamp>().ok()?.as_second())),
 };
@@ -337,6 +337,16 @@ impl Args {
         }
         Ok(traffic)
     }
+}
+
+/// The annotations that say what `--max-delayed` and `--max-wait` do.
+pub fn goal_annotations(
+    max_delayed: Option<f64>,
+    max_wait: Option<Duration>,
+) -> impl Iterator<Item = (&'static str, String)> {
+    // Rounded, or 7% would come out as 7.000000000000001%.
+    let share = max_delayed.map(|it| ("burstscale/max-delayed", format!("{}%", (it * 1e12).round() / 1e10)));
+    share.into_iter().chain(max_wait.map(|it| ("burstscale/max-wait", format!("{}s", it.as_secs_f64()))))
 }
 
 pub fn warn_if_nothing_waits(settings: &Settings, model: &Model) {

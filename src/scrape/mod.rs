@@ -11,6 +11,7 @@ mod errors;
 mod fd_budget;
 mod hedge;
 mod page;
+pub mod past;
 mod plain;
 mod pods;
 mod round;

@@ -1,5 +1,6 @@
 //! The production core, run on other time than the clock's.
 
+pub mod advise;
 pub mod arrivals;
 pub mod plot;
 #[cfg(test)]

@@ -4,6 +4,7 @@ pub mod activator_page;
 pub mod exposition;
 pub mod feed;
 pub mod page;
+pub mod past;
 pub mod prometheus;
 #[cfg(test)]
 mod properties;

@@ -1,4 +1,6 @@
-//! Prometheus's answer to an instant query.
+//! Prometheus's answer to an instant query, and to a range query.
+
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -58,11 +60,60 @@ pub fn value(body: &[u8]) -> Result<Option<f64>, Failure> {
     checked(number).map(Some)
 }
 
+/// One series of a range query.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    pub labels: BTreeMap<String, String>,
+    /// Unix seconds and finite values, in order of time.
+    pub points: Vec<(i64, f64)>,
+}
+
+impl Stream {
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str).filter(|it| !it.is_empty())
+    }
+}
+
+/// An answer has megabytes, so it is read in one pass, without a tree of values.
+pub fn matrix(body: &[u8]) -> Result<Vec<Stream>, Failure> {
+    #[derive(Deserialize)]
+    struct Whole<T> {
+        data: Rows<T>,
+    }
+    #[derive(Deserialize)]
+    struct Rows<T> {
+        result: Vec<T>,
+    }
+    #[derive(Deserialize)]
+    struct Row<'a> {
+        metric: BTreeMap<String, String>,
+        #[serde(borrow)]
+        values: Vec<(f64, &'a str)>,
+    }
+    let whole: Whole<Row> = serde_json::from_slice(body)
+        .map_err(|error| Failure::new(Reason::Malformed, format!("no answer to a range query: {error}")))?;
+    let point =
+        |(time, text): (f64, &str)| Some((time as i64, text.parse().ok().filter(|it: &f64| it.is_finite())?));
+    let stream =
+        |row: Row| Stream { labels: row.metric, points: row.values.into_iter().filter_map(point).collect() };
+    Ok(whole.data.result.into_iter().map(stream).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_point_that_is_no_number_is_missing() {
+        let values = json!([[15, "1.5"], [30, "NaN"], [45, "+Inf"], [60, "-1"]]);
+        let body = json!({"data": {"result": [{"metric": {}, "values": values}]}}).to_string();
+        assert_eq!(matrix(body.as_bytes()).unwrap()[0].points, [(15, 1.5), (60, -1.0)]);
+        for body in ["", "<html>", "{}", &"[".repeat(60_000)] {
+            assert_eq!(matrix(body.as_bytes()).unwrap_err().reason, Reason::Malformed);
+        }
+    }
 
     #[test]
     fn only_one_number_of_zero_or_more_is_a_value() {

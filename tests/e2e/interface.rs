@@ -29,6 +29,7 @@ fn kind_and_name(line: &str) -> (&str, &str) {
 async fn no_name_goes_and_none_comes_unlisted() {
     let mut found = binary::served().await;
     found.extend([binary::help(), binary::keys(), binary::printed(), source::values()].into_iter().flatten());
+    found.extend(binary::fields("json advise ", &crate::advise::of_a_mock().await));
     found.extend(source::beyond(&found));
     let promised = promised();
     let lines =

@@ -8,6 +8,7 @@
     reason = "a test helper fails by panicking"
 )]
 
+mod advise;
 mod alerts;
 mod bad_pods;
 mod bounds;

@@ -2,7 +2,6 @@
 
 mod text;
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -16,7 +15,7 @@ use super::{Exit, parser};
 use crate::settings::SHARE;
 use crate::whatif::arrivals::Arrivals;
 use crate::whatif::simulate::Outcome;
-use crate::whatif::tune::{Changes, POLICY, Search, Trial, Tuned, apply};
+use crate::whatif::tune::{Changes, POLICY, Search, Trial, Tuned, annotations, apply};
 use crate::wire::trace::Reading;
 
 /// Search for the cheapest settings that keep a trace's delays within a goal, and set the goal policy beside them
@@ -114,23 +113,14 @@ pub fn run(args: &Args) -> Result<(), Exit> {
 fn goal_policy(args: &Args) -> Result<Changes> {
     let configured = args.what_if.configured()?;
     let mut changes = Changes::new();
-    for (key, value) in [
-        (POLICY, Some("goal".to_owned())),
-        // Rounded, or 7% would come out as 7.000000000000001%.
-        ("burstscale/max-delayed", args.max_delayed.map(|it| format!("{}%", (it * 1e12).round() / 1e10))),
-        ("burstscale/max-wait", args.what_if.max_wait.map(|it| format!("{}s", it.as_secs_f64()))),
-    ] {
-        let change = Changes::from_iter(value.map(|value| (key, value)));
+    let goal = what_if::goal_annotations(args.max_delayed, args.what_if.max_wait);
+    for change in goal.chain([(POLICY, "goal".to_owned())]) {
+        let change = Changes::from([change]);
         if apply(&change, &configured)?.resolve()? != configured.resolve()? {
             changes.extend(change);
         }
     }
     Ok(changes)
-}
-
-fn annotations(changes: &Changes) -> BTreeMap<String, &str> {
-    let domain = |key: &str| if key.contains('/') { "" } else { "autoscaling.knative.dev/" };
-    changes.iter().map(|(key, value)| (format!("{}{key}", domain(key)), value.as_str())).collect()
 }
 
 fn as_json(search: &Search, tuned: &Tuned, ranges: Option<&Ranges>, reading: &Reading) -> Value {

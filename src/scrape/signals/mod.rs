@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
+pub use query::{bearer, http_client};
 pub use tap::Tap;
 
 use super::Client;

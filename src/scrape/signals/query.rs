@@ -121,7 +121,7 @@ impl Asker {
     }
 }
 
-async fn http_client(url: &Url, ca_file: Option<&Path>) -> Result<reqwest::Client, Failure> {
+pub async fn http_client(url: &Url, ca_file: Option<&Path>) -> Result<reqwest::Client, Failure> {
     let builder = match ca_file {
         None => client::builder_for(url),
         Some(path) => {
@@ -139,7 +139,7 @@ async fn http_client(url: &Url, ca_file: Option<&Path>) -> Result<reqwest::Clien
 }
 
 /// No failure shows what the file holds.
-async fn bearer(path: &Path) -> Result<HeaderValue, Failure> {
+pub async fn bearer(path: &Path) -> Result<HeaderValue, Failure> {
     let unusable = |why| Failure::new(Reason::Unreachable, format!("token-file {}: {why}", path.display()));
     let bytes = read(path, LARGEST_TOKEN_KIB).await.map_err(unusable)?;
     let token = Some(bytes.trim_ascii()).filter(|it| !it.is_empty() && it.iter().all(u8::is_ascii_graphic));

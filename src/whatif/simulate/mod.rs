@@ -88,6 +88,27 @@ pub fn simulate(
     Simulation::start(settings, model, observe)?.run(requests, true)
 }
 
+/// A fixed time to run, from 0, so that the idle time around the requests costs what it would.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// With the warm-up.
+    pub length: Micros,
+    /// How many short requests each one stands for. It takes as many places in a pod's queue.
+    pub merged: f64,
+}
+
+/// As `simulate`, for `requests` that all start within `span`. There may be none.
+pub fn simulate_span(
+    requests: &[Request],
+    span: Span,
+    settings: &Settings,
+    model: &Model,
+    observe: impl FnMut(Moment),
+) -> Result<Outcome> {
+    let settings = &Settings { signals: Vec::new(), ..settings.clone() };
+    Simulation::start(settings, model, observe)?.run_for(span, requests)
+}
+
 /// As `simulate`, but counts only from the request at `first`, which starts later than those before it.
 /// They leave the pods and windows as they would be by then.
 pub fn simulate_rest(

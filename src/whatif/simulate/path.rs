@@ -16,6 +16,8 @@ pub struct Path {
     /// How many requests the activator lets a pod have.
     pub seats_per_pod: usize,
     hard_limit: usize,
+    /// At one pod, running and queued.
+    most_open: usize,
     timeout: Micros,
     /// Present when requests go to pods at random in serve mode.
     dice: Option<fastrand::Rng>,
@@ -35,11 +37,13 @@ pub struct Path {
 
 impl Path {
     pub fn new(container_concurrency: u32, model: &Model) -> Self {
+        let hard_limit = if container_concurrency == 0 { usize::MAX } else { container_concurrency as usize };
         Self {
             pods: Pods::default(),
             route: Route::new(super::micros(model.route_delay)),
             seats_per_pod: usize::MAX,
-            hard_limit: if container_concurrency == 0 { usize::MAX } else { container_concurrency as usize },
+            hard_limit,
+            most_open: hard_limit.saturating_mul(QUEUE_FACTOR + 1),
             timeout: super::micros(model.timeout),
             dice: (model.balance == Balance::Random).then(|| fastrand::Rng::with_seed(!model.seed)),
             held: VecDeque::new(),
@@ -50,6 +54,11 @@ impl Path {
             dropped: 0,
             waits: Vec::new(),
         }
+    }
+
+    pub fn shorten_queues(&mut self, factor: f64) {
+        let queued = (self.most_open - self.hard_limit) as f64 / factor;
+        self.most_open = self.hard_limit + queued.ceil() as usize;
     }
 
     pub fn next_end(&self) -> Option<Micros> {
@@ -139,7 +148,7 @@ impl Path {
 
     fn send(&mut self, request: Request, pod: PodId, now: Micros) {
         let open = self.pods.all[pod].open;
-        if open >= self.hard_limit.saturating_mul(QUEUE_FACTOR + 1) {
+        if open >= self.most_open {
             return self.drop_request(request);
         }
         self.pods.open_request(pod);

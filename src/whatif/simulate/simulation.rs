@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::{Result, ensure};
 
 use super::path::Path;
-use super::{Model, Moment, Outcome, micros, seconds};
+use super::{Model, Moment, Outcome, Span, micros, seconds};
 use crate::autoscaler::{Autoscaler, Discovered, Fact, Input, Options};
 use crate::sample::{Load, PodLoad, PodsPart, Scraped};
 use crate::scaling::{Decision, Observation, Origin, Start, seats_per_pod};
@@ -26,6 +26,8 @@ pub struct Simulation<'a, F> {
     autoscaler: Autoscaler,
     decision: Option<Decision>,
     now: Micros,
+    /// Of a run of fixed length. Its last requests may end later, but that time is not counted.
+    until: Option<Micros>,
     /// The second that is being measured, and is sampled when it ends at this time.
     second: Second,
     /// Of that second: open requests times microseconds, and arrivals.
@@ -57,6 +59,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
             rng: fastrand::Rng::with_seed(model.seed),
             decision: None,
             now: 0,
+            until: None,
             second: Second(1),
             measured: Default::default(),
             lagging: VecDeque::new(),
@@ -70,9 +73,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
         })
     }
 
-    /// Of what happens at one moment, requests end first, then pods turn ready, then the route switches,
-    /// then the second is sampled, and then requests arrive.
-    pub fn run(mut self, requests: &[Request], skips_idle_time: bool) -> Result<Outcome> {
+    pub fn run(self, requests: &[Request], skips_idle_time: bool) -> Result<Outcome> {
         let origin = requests.first().map_or(0, |first| first.start);
         let uncounted = requests.partition_point(|it| it.start - origin < self.path.counted_from);
         ensure!(
@@ -80,14 +81,27 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
             "--warm-up leaves no request to count: the last one to be run starts at {:.0} s",
             seconds(requests.last().map_or(0, |last| last.start - origin))
         );
+        self.run_from(origin, requests, skips_idle_time)
+    }
+
+    pub fn run_for(mut self, span: Span, requests: &[Request]) -> Result<Outcome> {
+        self.until = Some(span.length);
+        self.path.shorten_queues(span.merged);
+        self.run_from(0, requests, true)
+    }
+
+    /// Of what happens at one moment, requests end first, then pods turn ready, then the route switches,
+    /// then the second is sampled, and then requests arrive.
+    fn run_from(mut self, origin: Micros, requests: &[Request], skips_idle_time: bool) -> Result<Outcome> {
+        let uncounted = requests.partition_point(|it| it.start - origin < self.path.counted_from);
         let mut coming = requests.iter().map(|it| Request { start: it.start - origin, ..*it }).peekable();
         self.feed(Second(0), Input::SecondEnded)?;
-        while coming.peek().is_some() || self.path.open > 0 {
+        while coming.peek().is_some() || self.path.open > 0 || Some(self.now) < self.until {
             let [end, ready, switch, arrival] = [
                 self.path.next_end(),
                 self.path.pods.next_ready_at(),
                 self.path.route.next_switch(),
-                coming.peek().map(|it| it.start),
+                coming.peek().map(|it| it.start).or(self.until.filter(|&it| self.now < it)),
             ]
             .map(|at| at.unwrap_or(Micros::MAX));
             let tick = self.second.0 as Micros * SECOND;
@@ -101,7 +115,11 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
                 self.path.route.switch();
             } else if self.now == tick {
                 self.tick()?;
-                if skips_idle_time && self.path.open == 0 && self.lagging.iter().all(|load| load.is_zero()) {
+                if skips_idle_time
+                    && arrival < Micros::MAX
+                    && self.path.open == 0
+                    && self.lagging.iter().all(|load| load.is_zero())
+                {
                     self.rest_until(Second((arrival / SECOND) as i64));
                 }
             } else if let Some(request) = coming.next() {
@@ -117,11 +135,15 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
         if then >= self.path.counted_from {
             self.outcome.peak_pods = self.outcome.peak_pods.max(self.path.pods.existing() as u64);
         }
-        let time = time.min(then.saturating_sub(self.path.counted_from));
+        let time = self.counted_until().saturating_sub(self.path.counted_from.max(then - time));
         self.totals.0 += self.path.pods.existing() as u128 * u128::from(time);
         self.totals.1 += if self.path.route.proxy_mode { time } else { 0 };
         self.totals.2 +=
             if self.autoscaler.excess_burst_capacity().is_some_and(|it| it < 0) { time } else { 0 };
+    }
+
+    fn counted_until(&self) -> Micros {
+        self.until.map_or(self.now, |until| until.min(self.now))
     }
 
     fn arrive(&mut self, request: Request) -> Result<()> {
@@ -220,7 +242,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
     fn finish(mut self, requests: u64) -> Outcome {
         self.show();
         let (pod_time, proxy_time, negative_time) = self.totals;
-        let duration = self.now - self.path.counted_from;
+        let duration = self.counted_until() - self.path.counted_from;
         let share = |time: Micros| time as f64 / duration.max(1) as f64;
         let mut outcome = Outcome {
             requests,

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-pub use space::{Changes, apply};
+pub use space::{Changes, annotations, apply};
 
 use super::simulate::{Model, Outcome, simulate, simulate_rest};
 use crate::settings::Definition;

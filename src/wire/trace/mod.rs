@@ -20,9 +20,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 
 pub use format::Format;
-pub use history::{Choice, Export, History, Recorded, Recording, Step};
+pub use history::{Choice, Chosen, Export, History, Recorded, Recording, Series, Step};
 pub use log::Filter;
-pub use reading::{Moment, Reading};
+pub use reading::{Moment, Reading, length};
 pub use values::{DecimalMark, Unit};
 
 use crate::time::Second;

@@ -215,7 +215,7 @@ impl Reading {
 }
 
 /// To three digits or so, in the unit that suits it.
-pub(super) fn length(seconds: f64) -> String {
+pub fn length(seconds: f64) -> String {
     let (number, unit) = match seconds {
         ..1.0 => (seconds * 1e3, "ms"),
         ..600.0 => (seconds, "s"),

@@ -87,7 +87,7 @@ pub fn keys() -> Lines {
 }
 
 /// Each field as `prefix` and its path. A list adds nothing to the path.
-fn fields(prefix: &str, value: &Value) -> Lines {
+pub fn fields(prefix: &str, value: &Value) -> Lines {
     let of_entry = |(key, value): (&String, &Value)| {
         let mut lines = Lines::from([format!("{prefix}{key}")]);
         lines.extend(

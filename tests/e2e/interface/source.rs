@@ -46,6 +46,10 @@ pub fn values() -> Lines {
         ("action", "revision", "Action"),
         ("burstscale_refused reason", "revision", "RefusalReason"),
         ("verdict", "whatif", "Verdict"),
+        ("advise verdict", "whatif", "Finding"),
+        ("advise basis", "whatif", "Basis"),
+        ("advise better", "whatif", "BetterPolicy"),
+        ("advise exporter", "wire", "Exporter"),
     ] {
         let (files, opening) = (files(&format!("src/{module}"), "rs"), format!("pub enum {name} {{"));
         let rest = files.iter().find_map(|file| Some(file.split_once(&opening)?.1)).expect(name);

@@ -34,6 +34,12 @@ pub struct Browser {
 impl Browser {
     /// Opens the daemon's page.
     pub async fn open(daemon: &Daemon) -> Self {
+        Self::open_at(&format!("http://{}/", daemon.address())).await
+    }
+
+    pub async fn open_at(url: &str) -> Self {
+        // An error only means that another test installed it first.
+        let _ = super::tls_provider().install_default();
         let files = Scratch::new();
         let driver = Command::new("chromedriver")
             .arg("--port=0")
@@ -58,7 +64,7 @@ impl Browser {
         let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
         let session = browser.post("", wanted).await.unwrap();
         browser.session = format!("{}/{}", browser.session, session["sessionId"].as_str().unwrap());
-        browser.post("/url", json!({"url": format!("http://{}/", daemon.address())})).await.unwrap();
+        browser.post("/url", json!({"url": url})).await.unwrap();
         browser
     }
 

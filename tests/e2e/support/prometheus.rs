@@ -27,7 +27,16 @@ impl Prometheus {
 
     /// Waits until it is ready. Its first scrape comes about 5 s later.
     pub async fn start(config: &Value) -> Self {
-        Self(Server::start("prometheus", config, &["--storage.tsdb.path=data"]).await)
+        Self(Server::start(Scratch::new(), "prometheus", config, &["--storage.tsdb.path=data"]).await)
+    }
+
+    /// One that scrapes nothing, and has the samples of `openmetrics` as its history.
+    pub async fn backfilled(openmetrics: &str, flags: &[&str]) -> Self {
+        let files = Scratch::new();
+        let mut promtool = Command::new("promtool");
+        promtool.args(["tsdb", "create-blocks-from", "openmetrics"]);
+        super::Outcome::of(promtool.args([files.write("history", openmetrics), files.path("data")])).text();
+        Self(Server::start(files, "prometheus", "{}", &[&["--storage.tsdb.path=data"], flags].concat()).await)
     }
 
     /// What a mock sends for a query with these values.
@@ -95,7 +104,7 @@ impl Alertmanager {
     /// Waits until it is ready. With clustering off, it listens nowhere but on its web port.
     pub async fn start(config: &Value) -> Self {
         let flags = ["--storage.path=data", "--cluster.listen-address="];
-        Self(Server::start("prometheus-alertmanager", config, &flags).await)
+        Self(Server::start(Scratch::new(), "prometheus-alertmanager", config, &flags).await)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -117,7 +126,7 @@ struct Server {
 }
 
 impl Server {
-    async fn start(program: &str, config: impl Display, flags: &[&str]) -> Self {
+    async fn start(files: Scratch, program: &str, config: impl Display, flags: &[&str]) -> Self {
         // An error only means that another test installed it first.
         let _ = super::tls_provider().install_default();
         let client = reqwest::Client::builder()
@@ -126,7 +135,6 @@ impl Server {
             .timeout(super::DEADLINE)
             .build()
             .unwrap();
-        let files = Scratch::new();
         files.write("config.yaml", config);
         let child = Command::new(program)
             .args(["--config.file=config.yaml", "--web.listen-address=127.0.0.1:0", "--log.format=json"])

@@ -1,0 +1,37 @@
+//! Advice in a terminal: the ranking, and then each revision.
+
+use std::io::{self, Write};
+
+use crate::cli::output;
+use crate::whatif::advise::Advice;
+use crate::whatif::advise::report::words::{self, Table};
+
+fn table(table: &Table) -> String {
+    let header = Vec::from_iter(table.header.iter().map(|it| it.to_uppercase()));
+    let mut shown = output::table(&Vec::from_iter(header.iter().map(String::as_str)));
+    shown.add_rows(&table.rows);
+    output::indented(&shown)
+}
+
+pub fn write(out: &mut impl Write, all: &[Advice], period: (i64, i64)) -> io::Result<()> {
+    writeln!(
+        out,
+        "{}\n\nWhat a change does to a day:\n{}\n",
+        words::summary(all, period),
+        table(&words::ranking(all))
+    )?;
+    writeln!(out, "{}\n{}", words::ranking_rule(), words::CAVEAT)?;
+    for (rank, advice) in (1..).zip(all) {
+        writeln!(out, "\n{rank}. {}: {}\n  {}", advice.name, words::verdict(advice), advice.reason)?;
+        advice.warnings.iter().try_for_each(|it| writeln!(out, "  Note: {it}"))?;
+        for (figures, conclusion) in words::comparisons(advice) {
+            writeln!(out, "\n{}\n  {conclusion}", table(&figures))?;
+        }
+        if advice.held_out.is_some() {
+            writeln!(out)?;
+        }
+        words::grounds(advice).iter().try_for_each(|(term, text)| writeln!(out, "  {term}: {text}"))?;
+        words::yaml(advice).iter().try_for_each(|it| writeln!(out, "\n{it}"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,241 @@
+//! Range queries to one Prometheus, in pages that it can answer.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use http::header::{ACCEPT, AUTHORIZATION};
+use http::{Response, StatusCode};
+use tokio::sync::Semaphore;
+use tracing::debug;
+use url::Url;
+
+use crate::config::PrometheusFiles;
+use crate::sample::{Failure, Reason};
+use crate::scrape::errors::failure;
+use crate::scrape::page;
+use crate::scrape::signals::{bearer, http_client};
+use crate::wire::past::Grid;
+use crate::wire::prometheus::{self, Stream};
+
+/// Prometheus refuses more than 11,000 points of a series.
+const MOST_POINTS: usize = 10_800;
+const LARGEST_ANSWER: u64 = 32 << 20;
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// Of one query. A page that is too slow at a sixteenth of its size is not slow for its size.
+const MOST_TIMEOUTS: usize = 4;
+/// Prometheus runs 20 at a time, and its alerts need some of those.
+const QUERIES_AT_ONCE: usize = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unanswered {
+    #[error("{0}")]
+    Files(Failure),
+    #[error("no answer ({0}); check the URL{hint}", hint = if .0.reason == Reason::Tls { " and --ca-file" } else { "" })]
+    Unreachable(Failure),
+    #[error("HTTP {0}; it wants a bearer token that may query, which --token-file gives")]
+    Denied(StatusCode),
+    #[error("this is not Prometheus's API ({0}); give the URL that comes before /api/v1/query_range")]
+    NotPrometheus(String),
+    #[error("{0}")]
+    Busy(String),
+    #[error("the query timed out, also in smaller pages")]
+    Timeout,
+    #[error("the query is too large, also in smaller pages: {0}")]
+    TooLarge(String),
+    #[error("the query was refused: {0}")]
+    Refused(String),
+}
+
+/// How many points to ask for at once. It only shrinks, so that like queries do not each run into the same limit.
+pub struct PageSize(AtomicUsize);
+
+impl Default for PageSize {
+    fn default() -> Self {
+        Self(AtomicUsize::new(MOST_POINTS))
+    }
+}
+
+impl PageSize {
+    /// Hands each page of `grid` to `take`, in order.
+    async fn turn<T>(
+        &self,
+        grid: Grid,
+        mut ask: impl AsyncFnMut(Grid) -> Result<T, Unanswered>,
+        mut take: impl FnMut(Grid, T),
+    ) -> Result<(), Unanswered> {
+        let (mut done, mut timeouts, mut size) = (0, 0, self.0.load(Relaxed));
+        let mut waits =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_factor(3.0).build();
+        while done < grid.points {
+            let page = Grid { first: grid.time(done), points: size.min(grid.points - done), ..grid };
+            match ask(page).await {
+                Ok(answer) => {
+                    take(page, answer);
+                    done += page.points;
+                    self.0.fetch_min(size, Relaxed);
+                }
+                Err(error @ (Unanswered::Timeout | Unanswered::TooLarge(_))) => {
+                    timeouts += usize::from(matches!(error, Unanswered::Timeout));
+                    if page.points == 1 || timeouts > MOST_TIMEOUTS {
+                        return Err(error);
+                    }
+                    size = page.points / 2;
+                    debug!("asking for {size} points at a time, after: {error}");
+                }
+                Err(error @ (Unanswered::Busy(_) | Unanswered::Unreachable(_))) => {
+                    tokio::time::sleep(waits.next().ok_or(error)?).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Server {
+    url: Url,
+    files: PrometheusFiles,
+    http: reqwest::Client,
+    turns: Semaphore,
+}
+
+impl Server {
+    pub async fn new(url: &str, files: PrometheusFiles) -> Result<Self, Unanswered> {
+        let url = Url::parse(&format!("{url}/api/v1/query_range"));
+        let url = url.map_err(|error| Unanswered::NotPrometheus(error.to_string()))?;
+        let http = http_client(&url, files.ca.as_deref()).await.map_err(Unanswered::Files)?;
+        Ok(Self { url, files, http, turns: Semaphore::new(QUERIES_AT_ONCE) })
+    }
+
+    pub async fn range(
+        &self,
+        query: &str,
+        grid: Grid,
+        size: &PageSize,
+        take: impl FnMut(Grid, Vec<Stream>),
+    ) -> Result<(), Unanswered> {
+        let ask = async |page| {
+            let _turn = self.turns.acquire().await;
+            tokio::time::timeout(TIMEOUT, self.ask(query, page)).await.map_err(|_| Unanswered::Timeout)?
+        };
+        size.turn(grid, ask, take).await
+    }
+
+    async fn ask(&self, query: &str, page: Grid) -> Result<Vec<Stream>, Unanswered> {
+        let mut url = self.url.clone();
+        // With the timeout, the server stops working on what nobody waits for.
+        let times = [
+            ("start", page.first),
+            ("end", page.last()),
+            ("step", page.step),
+            ("timeout", TIMEOUT.as_secs() as i64),
+        ];
+        url.query_pairs_mut()
+            .append_pair("query", query)
+            .extend_pairs(times.map(|(key, it)| (key, it.to_string())));
+        debug!(%url, "asking Prometheus");
+        let mut request = self.http.get(url).header(ACCEPT, "application/json");
+        if let Some(path) = &self.files.token {
+            request = request.header(AUTHORIZATION, bearer(path).await.map_err(Unanswered::Files)?);
+        }
+        let response = request.send().await.map_err(|error| Unanswered::Unreachable(failure(&error)))?;
+        let (mut response, mut body) = (Response::<reqwest::Body>::from(response), Vec::new());
+        let status = response.status();
+        // Prometheus says in the body what is wrong with a query.
+        if !status.is_redirection() {
+            *response.status_mut() = StatusCode::OK;
+        }
+        let read = page::stream(response, LARGEST_ANSWER, |chunk| {
+            body.extend_from_slice(chunk);
+            Ok(())
+        });
+        read.await.map_err(|failure| match failure.reason {
+            Reason::TooLarge => Unanswered::TooLarge(failure.detail.to_string()),
+            Reason::Redirect => Unanswered::NotPrometheus(failure.detail.to_string()),
+            _ => Unanswered::Unreachable(failure),
+        })?;
+        if status != StatusCode::OK {
+            return Err(refusal(status, &body));
+        }
+        prometheus::matrix(&body).map_err(|failure| Unanswered::NotPrometheus(failure.detail.to_string()))
+    }
+}
+
+fn refusal(status: StatusCode, body: &[u8]) -> Unanswered {
+    let complaint = prometheus::complaint(body);
+    let says =
+        |words: &[&str]| complaint.as_ref().is_some_and(|it| words.iter().any(|word| it.contains(word)));
+    let why = complaint.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+    let detail = Failure::new(Reason::Status, format!("HTTP {status}{why}")).detail.to_string();
+    match status.as_u16() {
+        401 | 403 => Unanswered::Denied(status),
+        408 | 504 => Unanswered::Timeout,
+        _ if says(&["timed out", "deadline exceeded"]) => Unanswered::Timeout,
+        _ if says(&["too many samples", "exceeded", "limit"]) && status != StatusCode::TOO_MANY_REQUESTS => {
+            Unanswered::TooLarge(detail)
+        }
+        429 | 500.. => Unanswered::Busy(detail),
+        _ if complaint.is_some() => Unanswered::Refused(detail),
+        _ => Unanswered::NotPrometheus(detail),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WEEK: Grid = Grid { first: 15, step: 15, points: 40_320 };
+
+    fn refused(status: u16, error: &str) -> Unanswered {
+        let body = serde_json::json!({"status": "error", "error": error}).to_string();
+        refusal(StatusCode::from_u16(status).unwrap(), body.as_bytes())
+    }
+
+    /// The times that were answered, or the error, and how often it was asked.
+    async fn paged(
+        size: &PageSize,
+        answer: impl Fn(usize, usize) -> Result<(), Unanswered>,
+    ) -> (Result<Vec<i64>, Unanswered>, usize) {
+        let (mut times, mut asked) = (Vec::new(), 0);
+        let ask = async |page: Grid| {
+            asked += 1;
+            answer(asked, page.points)
+        };
+        let result =
+            size.turn(WEEK, ask, |page, ()| times.extend((0..page.points).map(|it| page.time(it)))).await;
+        (result.map(|()| times), asked)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pages_are_halved_until_they_fit_and_cover_each_point_once() {
+        for (status, error) in [
+            (422, "query processing would load too many samples into memory in query execution"),
+            (503, "query timed out in expression evaluation"),
+        ] {
+            let (size, answer) =
+                (
+                    PageSize::default(),
+                    |_, points| if points > 3000 { Err(refused(status, error)) } else { Ok(()) },
+                );
+            let (times, asked) = paged(&size, answer).await;
+            assert_eq!((times.unwrap(), asked), (Vec::from_iter((15..=604_800).step_by(15)), 2 + 15));
+            assert_eq!(paged(&size, answer).await.1, 15);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_passing_fault_is_waited_out_and_a_lasting_one_ends_the_query() {
+        let size = PageSize::default();
+        assert!(
+            paged(&size, |asked, _| if asked == 2 { Err(refused(502, "")) } else { Ok(()) }).await.0.is_ok()
+        );
+        for (status, error, tries) in
+            [(502, "", 4), (504, "", 5), (422, "too many samples", 14), (401, "", 1)]
+        {
+            let (result, asked) = paged(&size, |_, _| Err(refused(status, error))).await;
+            assert!(result.is_err() && asked == tries, "{status}: {asked}");
+        }
+        assert_eq!(size.0.load(Relaxed), MOST_POINTS);
+    }
+}

@@ -1,0 +1,71 @@
+//! `advise`: its errors against mocks, and its advice from a real Prometheus.
+
+mod backfilled;
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Answer, ClosedPort, Outcome, Pod, Scratch, burstscale};
+
+/// In unix seconds, at the start of a block of Prometheus's.
+const START: i64 = 1_772_280_000;
+
+/// Off this thread, which the mocks answer on.
+async fn run(mut command: Command) -> Outcome {
+    tokio::task::spawn_blocking(move || Outcome::of(&mut command)).await.unwrap()
+}
+
+fn advise(url: &str, until: i64, flags: &[&str]) -> Command {
+    let mut command = burstscale(&["advise", "--prometheus", url, "--since=2h", "--min-history=30m"]);
+    command.arg(format!("--until={until}")).args(flags);
+    command
+}
+
+fn matrix(result: Value) -> Answer {
+    Answer::http(
+        "200 OK",
+        json!({"status": "success", "data": {"resultType": "matrix", "result": result}}).to_string(),
+    )
+}
+
+/// The JSON for a revision whose every series is 0.5 for an hour.
+pub async fn of_a_mock() -> Value {
+    let values = Vec::from_iter((1..=240).map(|it| json!([START + it * 15, "0.5"])));
+    let pod =
+        Pod::start(matrix(json!([{"metric": {"namespace": "shop", "revision": "a"}, "values": values}])))
+            .await;
+    run(advise(&pod.endpoint(), START + 3600, &["--step=15s", "--output=json"])).await.json().into()
+}
+
+#[tokio::test]
+async fn a_server_that_gives_no_history_is_named_with_the_cause() {
+    for (answer, fragment) in [
+        (Answer::http("401 Unauthorized", ""), "--token-file"),
+        (Answer::http("404 Not Found", "404 page not found"), "not Prometheus's API (HTTP 404"),
+        (Answer::http("302 Found\r\nLocation: /login", ""), "to /login"),
+        (Answer::http("200 OK", "<html>"), "not Prometheus's API"),
+        (
+            matrix(json!([])),
+            "none of burstscale_revision_info, kn_revision_pods_count, autoscaler_actual_pods",
+        ),
+    ] {
+        let pod = Pod::start(answer).await;
+        run(advise(&pod.endpoint(), START, &[])).await.assert_bad_input(&[&pod.endpoint(), fragment]);
+    }
+    let nobody = ClosedPort::new();
+    let outcome = run(advise(&nobody.endpoint(), START, &[])).await;
+    assert!(outcome.code == Some(1) && outcome.stderr.contains("check the URL"), "{outcome}");
+}
+
+#[tokio::test]
+async fn bad_flags_are_refused_before_any_query() {
+    let (pod, files) = (Pod::start(matrix(json!([]))).await, Scratch::new());
+    let nowhere = files.path("no/such").display().to_string();
+    for flag in ["--report", "--token-file", "--ca-file"] {
+        run(advise(&pod.endpoint(), START, &[flag, &nowhere])).await.assert_bad_input(&[&flag[2..]]);
+    }
+    let outcome = run(advise(&format!("http://me:secret@{}", pod.endpoint()), START, &[])).await;
+    outcome.assert_bad_input(&["without a user"]);
+    assert!(!outcome.stderr.contains("secret") && pod.connections() == 0, "{outcome}");
+}
