@@ -17,6 +17,7 @@ mod simulate;
 mod status;
 mod traffic;
 mod tune;
+mod unpack;
 mod what_if;
 
 use std::io::{self, Write};
@@ -49,6 +50,7 @@ enum Command {
     Status(status::Args),
     Knative(knative::Args),
     Replay(replay::Args),
+    Unpack(unpack::Args),
     Simulate(simulate::Args),
     Tune(tune::Args),
     Advise(advise::Args),
@@ -81,6 +83,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(&args),
         Command::Knative(args) => knative::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Unpack(args) => unpack::run(&args),
         Command::Simulate(args) => simulate::run(&args),
         Command::Tune(args) => tune::run(&args),
         Command::Advise(args) => advise::run(&args),

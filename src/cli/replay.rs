@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Exit;
 use super::output::{self, Format, or_dash};
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::scaling::{Cause, Decision};
 use crate::whatif::replay::{Replay, Replayed, survey};
 use crate::wire::recording::Reader;
@@ -46,9 +46,9 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
     let revisions =
         args.config.as_deref().map(Config::load).transpose()?.into_iter().flat_map(|it| it.revisions);
     let mut asked: HashMap<_, _> = revisions.map(|it| (it.id, it.spec.settings)).collect();
-    let paths = survey::in_order(&args.recordings)?;
+    let parts = survey::open_in_order(&args.recordings)?;
     if !args.ignore_recorded_settings {
-        survey::drop_the_daemons_own(&paths, &mut asked)?;
+        survey::drop_the_daemons_own(&parts, &mut asked)?;
     }
     // Rows are written as they come, so the columns' widths are fixed.
     let mut header = Some([
@@ -72,15 +72,16 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
             write_text(out, &it)
         }
     });
-    for path in &paths {
+    for part in &parts {
+        let name = part.path.display().to_string();
         let mut feed = || {
-            let mut reader = Reader::new(BufReader::new(config::open(path)?));
+            let mut reader = Reader::new(BufReader::new(part.read()?)).named(Some(name.clone()));
             while let Some(line) = reader.next_line()? {
                 replay.feed(line).with_context(|| reader.place())?;
             }
             anyhow::Ok(())
         };
-        feed().with_context(|| path.display().to_string())?;
+        feed().with_context(|| name.clone())?;
     }
     // Or no output would pass for no difference.
     ensure!(
@@ -89,7 +90,7 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
     );
     replay
         .finish()
-        .with_context(|| Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(", "))
+        .with_context(|| Vec::from_iter(parts.iter().map(|it| it.path.display().to_string())).join(", "))
 }
 
 /// The daemon's own decision, if it would have led to something else.

@@ -267,8 +267,9 @@ impl Args {
     fn recorded(&self) -> Result<Option<&Recorded>> {
         if self.trace_format == Some(Format::Recording) && self.recorded.get().is_none() {
             let mut recording = Recording::of(self.revision.clone());
-            self.read_each(survey::in_order(&self.traces)?, |input, _, _| {
-                let mut reader = recording::Reader::new(BufReader::new(input));
+            self.read_each(survey::in_order(&self.traces)?, |input, _, name| {
+                let reader = recording::Reader::new(BufReader::new(input));
+                let mut reader = reader.named(name).preferring(self.revision.as_ref());
                 while let Some(line) = reader.next_line()? {
                     recording.feed(line).with_context(|| reader.place())?;
                 }

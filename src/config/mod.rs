@@ -28,7 +28,7 @@ pub use deployment::{ACTION, ACTION_LABEL, DeploymentConfig, PATH, Port, SERVICE
 pub use kubernetes::{KNATIVE_NAMESPACE, KubernetesConfig, NAME, ResourceName, StandIn};
 pub use local::{LocalConfig, OnDisconnect, Program, ServerConfig};
 pub use prometheus::{PrometheusFiles, PrometheusServers};
-pub use record::RecordConfig;
+pub use record::{Packing, RecordConfig};
 pub use revisions::{Discovery, RevisionConfig};
 pub use syntax::open;
 

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use super::table::Table;
 use crate::settings::Rule;
 
-pub const KEYS: &[&str] = &["path", "max-file-size", "max-files"];
+pub const KEYS: &[&str] = &["path", "max-file-size", "max-files", "packing"];
 
 const SIZE: Rule<u64> = Rule {
     allowed: "a size of at least 4KiB, such as 64MiB or 1GB",
@@ -20,6 +20,25 @@ const FILES: Rule<u32> = Rule {
     parse: |text| text.parse().ok().filter(|n| (2..=1000).contains(n)),
 };
 
+const PACKING: Rule<Packing> = Rule {
+    allowed: "rounded, exact or none",
+    parse: |text| match text {
+        "rounded" => Some(Packing::Rounded),
+        "exact" => Some(Packing::Exact),
+        "none" => Some(Packing::None),
+        _ => None,
+    },
+};
+
+/// What becomes of older lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    None,
+    Exact,
+    /// As `Exact`, until a day does not fit.
+    Rounded,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecordConfig {
     pub path: PathBuf,
@@ -27,15 +46,42 @@ pub struct RecordConfig {
     pub max_file_size: u64,
     /// The one that is being written included.
     pub max_files: u32,
+    pub packing: Packing,
+}
+
+/// In bytes.
+impl RecordConfig {
+    pub fn total_size(&self) -> u64 {
+        self.max_file_size.saturating_mul(self.max_files.into())
+    }
+
+    /// Of a file of JSON Lines. A larger one would take room from the packed ones, and a smaller one would
+    /// repeat every revision's name and settings more often.
+    pub fn plain_size(&self) -> u64 {
+        match self.packing {
+            Packing::None => self.max_file_size,
+            Packing::Exact | Packing::Rounded => self.max_file_size.min(self.total_size() / 16),
+        }
+    }
+
+    /// Up to which packed parts are joined, and so how much is dropped at a time.
+    pub fn packed_size(&self) -> u64 {
+        self.max_file_size.min(self.total_size() / 64)
+    }
 }
 
 pub fn read(mut table: Table) -> Result<Option<RecordConfig>> {
     let path = table.text("path")?.filter(|path| !path.is_empty());
     let (size, files) = (table.get("max-file-size", SIZE)?, table.get("max-files", FILES)?);
-    ensure!(path.is_some() || (size, files) == (None, None), "path: missing, so there is nowhere to record");
+    let packing = table.get("packing", PACKING)?;
+    ensure!(
+        path.is_some() || (size, files, packing) == (None, None, None),
+        "path: missing, so there is nowhere to record"
+    );
     Ok(path.map(|path| RecordConfig {
         path: path.into(),
         max_file_size: size.unwrap_or(64 << 20),
         max_files: files.unwrap_or(4),
+        packing: packing.unwrap_or(Packing::Rounded),
     }))
 }

@@ -13,7 +13,7 @@ use crate::sample::{PodsPart, Scraped};
 use crate::scaling::Origin;
 use crate::scrape::{Client, Due, Schedule, Scraper, Sources};
 use crate::time::Second;
-use crate::wire::recording::Line;
+use crate::wire::recording::{Decided, Line};
 
 pub async fn run(
     revision: Arc<Revision>,
@@ -116,12 +116,14 @@ impl Owner<'_> {
         if let Some(claim) = autoscaler.poll_claim() {
             autoscaler.handle(now, Input::Grant(self.claimant.claim(now, claim, &spec.settings)));
         }
+        let decision = autoscaler.poll_decision();
         if let Some(recorder) = &self.recorder {
+            let mut decided = decision.as_ref().map(Decided::of);
             for (t, fact) in autoscaler.drain_facts() {
-                recorder.record(&revision.id, spec, Line::of(t, revision.id.clone(), fact));
+                recorder.record(&revision.id, spec, Line::of(t, revision.id.clone(), fact), decided.take());
             }
         }
-        if let Some(decision) = autoscaler.poll_decision() {
+        if let Some(decision) = decision {
             changes::log_decision(&revision.id, status.decision.as_ref(), &decision);
             if status.decision.is_none() && self.pods.origin != Origin::New {
                 status.filling_since = Some(decision.t);
@@ -142,7 +144,7 @@ impl Owner<'_> {
         self.status.signal_problems = problems;
         self.autoscaler.handle(now, Input::Signals(&readings));
         if let Some(recorder) = &self.recorder {
-            recorder.record(id, &self.spec, Line::of_signals(now, id.clone(), &readings));
+            recorder.record(id, &self.spec, Line::of_signals(now, id.clone(), &readings), None);
         }
     }
 

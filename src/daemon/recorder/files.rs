@@ -49,7 +49,11 @@ impl Part {
     /// An empty file has room for anything, so that rotating always gets somewhere.
     pub fn has_room(&self, config: &RecordConfig, unwritten: usize, more: usize) -> bool {
         let taken = self.length.map(|length| length + unwritten as u64);
-        taken.is_none_or(|taken| taken == 0 || taken + more as u64 <= config.max_file_size)
+        taken.is_none_or(|taken| taken == 0 || taken + more as u64 <= config.plain_size())
+    }
+
+    pub fn is_rotated(&self) -> bool {
+        self.length.is_some()
     }
 
     /// Whether somebody has deleted the file, or moved it away.
@@ -69,15 +73,20 @@ impl Part {
     }
 }
 
+pub fn with_suffix(config: &RecordConfig, suffix: &str) -> PathBuf {
+    let mut path = config.path.clone().into_os_string();
+    path.push(suffix);
+    path.into()
+}
+
+pub fn numbered(config: &RecordConfig, number: u32) -> PathBuf {
+    with_suffix(config, &if number > 0 { format!(".{number}") } else { String::new() })
+}
+
 /// `FILE` becomes `FILE.1`, that `FILE.2`, and the oldest goes.
 pub fn rotate(config: &RecordConfig) -> Result<()> {
-    let numbered = |number: u32| {
-        let mut path = config.path.clone().into_os_string();
-        path.push(if number > 0 { format!(".{number}") } else { String::new() });
-        PathBuf::from(path)
-    };
     for number in (1..config.max_files).rev() {
-        match fs::rename(numbered(number - 1), numbered(number)) {
+        match fs::rename(numbered(config, number - 1), numbered(config, number)) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
             _ => {}
         }

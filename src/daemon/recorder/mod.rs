@@ -1,10 +1,13 @@
 //! Recording what the daemon observed: a disk that is slow or full costs lines, and never holds up
 //! a decision. One thread puts lines in order and another writes, so that the first can tell when
-//! the second is stuck.
+//! the second is stuck. A third packs the older files.
 
+mod archive;
 mod files;
 mod health;
 mod journal;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::config::RecordConfig;
 use crate::revision::{RevisionId, Spec};
 use crate::time::Second;
-use crate::wire::recording::Line;
+use crate::wire::recording::{Decided, Line};
 use health::Health;
 use journal::Journal;
 
@@ -37,6 +40,8 @@ struct Entry {
     id: RevisionId,
     spec: Arc<Spec>,
     line: Line,
+    /// What this line and the next of its input led to.
+    decided: Option<Decided>,
 }
 
 /// Whole seconds, oldest first.
@@ -89,8 +94,8 @@ impl Recorder {
         Ok((Self { entries, losses }, Writing { stop, stopped }))
     }
 
-    pub fn record(&self, id: &RevisionId, spec: &Arc<Spec>, line: Line) {
-        if self.entries.try_send(Entry { id: id.clone(), spec: spec.clone(), line }).is_err() {
+    pub fn record(&self, id: &RevisionId, spec: &Arc<Spec>, line: Line, decided: Option<Decided>) {
+        if self.entries.try_send(Entry { id: id.clone(), spec: spec.clone(), line, decided }).is_err() {
             self.losses.add(1);
         }
     }
@@ -144,7 +149,10 @@ impl Sorter {
         let mut entries = Vec::new();
         while let Some(oldest) = self.seconds.first_entry().filter(|oldest| oldest.get().0 >= turns) {
             self.settled = *oldest.key();
+            let from = entries.len();
             entries.extend(oldest.remove().1);
+            // The order in which revisions came is noise, and would cost as much to pack as a rounded load.
+            entries[from..].sort_by_cached_key(|it: &Entry| it.id.clone());
         }
         (!entries.is_empty()).then(|| Batch { lost_before: self.losses.lines.swap(0, Relaxed), entries })
     }
@@ -167,4 +175,5 @@ fn write(mut journal: Journal, batches: Receiver<Batch>, health: &Health) {
             }
         }
     }
+    journal.wait();
 }

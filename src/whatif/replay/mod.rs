@@ -15,7 +15,7 @@ use crate::scaling::Decision;
 use crate::settings::{Annotations, Cluster, Definition, Metric, Prefix, Settings};
 use crate::signal::Reading;
 use crate::time::Second;
-use crate::wire::recording::{Event, Line, Sample};
+use crate::wire::recording::{Decided, Event, Line, Sample};
 
 /// Every even second of a gap is a line of output, so a mistyped `t` must not go through.
 const LONGEST_GAP_DAYS: i64 = 7;
@@ -46,6 +46,8 @@ struct Revision {
     asked: Option<Autoscaler>,
     recorded: Option<Autoscaler>,
     seen_at: Option<Second>,
+    /// What the daemon decided, once the loads are too coarse to tell.
+    decided: Option<Decided>,
 }
 
 impl Revision {
@@ -57,9 +59,14 @@ impl Revision {
         emit: &mut impl FnMut(Replayed) -> std::io::Result<()>,
     ) -> Result<()> {
         let mut decisions = Vec::new();
-        for autoscaler in self.asked.iter_mut().chain(&mut self.recorded) {
+        for (autoscaler, decided) in [(&mut self.asked, None), (&mut self.recorded, self.decided)] {
+            let Some(autoscaler) = autoscaler else { continue };
             autoscaler.handle(now, input(autoscaler.settings().metric)?);
-            decisions.extend(autoscaler.poll_decision());
+            let mut decision = autoscaler.poll_decision();
+            if let Some((decided, decision)) = decided.zip(decision.as_mut()) {
+                decided.impose_on(decision);
+            }
+            decisions.extend(decision);
         }
         let Some(decision) = decisions.first() else { return Ok(()) };
         Ok(emit(Replayed { id, decision, recorded: decisions.get(1) })?)
@@ -87,6 +94,8 @@ pub struct Replay<F> {
     now: Option<Second>,
     /// Of the daemon, if it wrote the recording.
     run: Option<String>,
+    /// Some of this run's loads were rounded. What was learned from them outlasts them, so it holds to the run's end.
+    is_rounded: bool,
     has_had_a_sample: bool,
     emit: F,
 }
@@ -94,7 +103,16 @@ pub struct Replay<F> {
 impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
     pub fn new(asked: HashMap<RevisionId, Settings>, emit: F) -> Self {
         let (revisions, skipped) = Default::default();
-        Self { asked, revisions, skipped, now: None, run: None, has_had_a_sample: false, emit }
+        Self {
+            asked,
+            revisions,
+            skipped,
+            now: None,
+            run: None,
+            is_rounded: false,
+            has_had_a_sample: false,
+            emit,
+        }
     }
 
     pub fn feed(&mut self, line: Line) -> Result<()> {
@@ -104,7 +122,7 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
             // A restart forgot everything, decided nothing while it lasted, and read the clock anew.
             self.end_second()?;
             self.revisions.clear();
-            (self.now, self.run) = (None, Some(run.clone()));
+            (self.now, self.run, self.is_rounded) = (None, Some(run.clone()), false);
         }
         self.advance_to(line.t())?;
         match line {
@@ -164,7 +182,14 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
             Event::Gap { lines } => {
                 warn!("{lines} lines were lost before {t}, so decisions may differ from the daemon's")
             }
-            Event::Start { .. } | Event::Settings { .. } => {}
+            Event::Start { rounded: Some(true), .. } if !self.is_rounded => {
+                self.is_rounded = true;
+                warn!(
+                    "the older loads, from {t} on, were rounded to save space; the daemon's decisions are as it made them"
+                );
+            }
+            Event::Decided { id, decided } if self.is_rounded => self.revision(&id).decided = Some(decided),
+            Event::Start { .. } | Event::Settings { .. } | Event::Decided { .. } => {}
         }
         Ok(())
     }

@@ -2,48 +2,75 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tracing::info;
 
 use super::recorded_settings;
+use crate::config;
 use crate::revision::RevisionId;
 use crate::settings::Settings;
 use crate::time::Second;
 use crate::wire::recording::{Line, Reader};
 
-/// A pipe can be read only once, so it is not looked at.
-fn open_again(path: &Path) -> Result<Option<Reader<BufReader<File>>>> {
-    path.is_file().then(|| Ok(Reader::new(BufReader::new(File::open(path)?)).silent())).transpose()
+pub struct Part<'a> {
+    pub path: &'a Path,
+    /// Kept open, since a daemon renames and replaces its files while a long recording is read. `None` for a pipe,
+    /// which can be read only once, and so is not looked at.
+    file: Option<File>,
+}
+
+impl Part<'_> {
+    /// From its beginning.
+    pub fn read(&self) -> io::Result<Box<dyn Read + '_>> {
+        let Some(mut file) = self.file.as_ref() else { return config::open(self.path) };
+        file.rewind()?;
+        Ok(Box::new(file))
+    }
+
+    fn look(&self) -> Result<Option<Reader<impl BufRead>>> {
+        self.file.as_ref().map(|_| Ok(Reader::new(BufReader::new(self.read()?)).silent())).transpose()
+    }
+
+    fn first_second(&self) -> Result<Option<Second>> {
+        Ok(self.look()?.map(|mut reader| reader.next_line()).transpose()?.flatten().map(|line| line.t()))
+    }
 }
 
 /// Oldest first, however a shell has sorted their names.
-pub fn in_order(paths: &[PathBuf]) -> Result<Vec<&Path>> {
-    let first_second = |path: &Path| -> Result<Option<Second>> {
-        Ok(open_again(path)?.map(|mut reader| reader.next_line()).transpose()?.flatten().map(|line| line.t()))
-    };
-    let mut dated = Vec::new();
+pub fn open_in_order(paths: &[PathBuf]) -> Result<Vec<Part<'_>>> {
+    // If it cannot be raised, opening a file too many says so.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let mut parts = Vec::new();
     for path in paths {
-        // Parts that begin in the same second are told apart by their number, where higher is older.
-        let number = path.extension().and_then(|it| it.to_str()?.parse::<u32>().ok());
-        dated.push((
-            first_second(path).with_context(|| path.display().to_string())?,
-            std::cmp::Reverse(number),
-            &**path,
-        ));
+        let file = path.is_file().then(|| File::open(path)).transpose();
+        parts.push(Part { path, file: file.with_context(|| path.display().to_string())? });
     }
-    dated.sort_by_key(|&(first, number, _)| (first, number));
-    Ok(dated.into_iter().map(|(.., path)| path).collect())
+    let mut dated = Vec::new();
+    for part in parts {
+        // Of parts that begin in the same second, packed ones are oldest, and count up; the others count down.
+        let extension = part.path.extension().and_then(|it| it.to_str());
+        let packed = (extension == Some("pack")).then_some(part.path);
+        let number = extension.and_then(|it| it.parse::<u32>().ok());
+        let first = part.first_second().with_context(|| part.path.display().to_string())?;
+        dated.push(((first, packed.is_none(), packed, std::cmp::Reverse(number)), part));
+    }
+    dated.sort_by_key(|&(key, _)| key);
+    Ok(dated.into_iter().map(|(_, part)| part).collect())
+}
+
+pub fn in_order(paths: &[PathBuf]) -> Result<Vec<&Path>> {
+    Ok(open_in_order(paths)?.into_iter().map(|part| part.path).collect())
 }
 
 /// Takes out of `asked` the revisions whose settings the daemon had at some time. For them the config
 /// is the daemon's own, and a replay follows its reloads.
-pub fn drop_the_daemons_own(paths: &[&Path], asked: &mut HashMap<RevisionId, Settings>) -> Result<()> {
+pub fn drop_the_daemons_own(parts: &[Part], asked: &mut HashMap<RevisionId, Settings>) -> Result<()> {
     let mut recorded: HashMap<RevisionId, Vec<Settings>> = HashMap::new();
-    for path in paths {
-        let Some(mut reader) = open_again(path)? else { continue };
+    for part in parts.iter().filter(|_| !asked.is_empty()) {
+        let Some(mut reader) = part.look()? else { continue };
         // What is wrong with a file is said when the replay gets there.
         while let Ok(Some(line)) = reader.next_event() {
             if let Line::Event(_, event) = &line

@@ -1,5 +1,7 @@
-//! Recordings: JSON Lines of what was observed of each revision, second by second.
+//! Recordings: JSON Lines of what was observed of each revision, second by second. Older ones are packed.
 
+mod decided;
+pub mod pack;
 mod read;
 mod write;
 
@@ -8,6 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use decided::Decided;
 pub use read::Reader;
 pub use write::{OPENING, write};
 
@@ -18,7 +21,7 @@ use crate::scaling::{Observation, Start};
 use crate::signal::Reading;
 use crate::time::Second;
 
-/// Goes up only for a change that an older reader would misread. New fields and events do not count.
+/// Of the lines; packed blocks have their own. Goes up only for a change that an older reader would misread. New fields and events do not count.
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +48,13 @@ pub struct Sample {
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// Opens each file, and each run of the daemon. Files of one run have the same `run`.
-    Start { version: u32, run: String },
+    Start {
+        version: u32,
+        run: String,
+        /// Whether the loads that follow were rounded. Absent if they never may be, for lack of `Decided`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rounded: Option<bool>,
+    },
     /// Before a revision's first line in a file, and when they change. As written, so that a later
     /// release resolves them as it would the same config.
     Settings {
@@ -78,6 +87,13 @@ pub enum Event {
         totals: BTreeMap<Arc<str>, Option<f64>>,
         #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
         stale_signals: BTreeSet<Arc<str>>,
+    },
+    /// Before the lines that led to a revision's first decision in a file, and to each that differs from the last.
+    Decided {
+        #[serde(flatten)]
+        id: RevisionId,
+        #[serde(flatten)]
+        decided: Decided,
     },
     /// This many lines could not be written.
     Gap { lines: u64 },

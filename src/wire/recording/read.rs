@@ -1,18 +1,18 @@
 //! Reading a recording, strictly enough that a slip is never a silent gap.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 use tracing::warn;
 
+use super::pack::{LONGEST_LINE, Lines};
 use super::{Line, Sample, VERSION};
 use crate::revision::RevisionId;
 use crate::scaling::Observation;
 use crate::settings::{Invalid, UnknownKey, nearest};
 use crate::time::Second;
 
-const LONGEST_LINE: u64 = 1 << 20;
 /// The end of the year 9999. Milliseconds are past it.
 const LATEST: i64 = 253_402_300_799;
 /// Those whose misspellings are refused. It must not grow, or a key of the user's own could turn into one.
@@ -30,23 +30,37 @@ const KEYS: &[&str] = &[
     "no_activator",
 ];
 /// Any other is the user's own, or of a later release.
-const EVENTS: &[&str] = &["start", "settings", "added", "decision", "signals", "gap"];
+const EVENTS: &[&str] = &["start", "settings", "added", "decision", "decided", "signals", "gap"];
 
 pub struct Reader<R> {
-    input: R,
+    lines: Lines<R>,
     buffer: Vec<u8>,
-    number: u64,
+    /// What each warning begins with.
+    prefix: String,
     is_silent: bool,
 }
 
 impl<R: BufRead> Reader<R> {
     pub fn new(input: R) -> Self {
-        Self { input, buffer: Vec::new(), number: 0, is_silent: false }
+        Self { lines: Lines::new(input), buffer: Vec::new(), prefix: String::new(), is_silent: false }
+    }
+
+    /// For warnings, which would not say which of several files they are about.
+    pub fn named(self, name: Option<String>) -> Self {
+        Self { prefix: name.map(|name| name + ": ").unwrap_or_default(), ..self }
+    }
+
+    /// May pass over the lines of other revisions, which is many times quicker.
+    pub fn preferring(mut self, id: Option<&RevisionId>) -> Self {
+        if let Some(line) = id.and_then(|id| serde_json::to_vec(id).ok()) {
+            self.lines.prefer_revision_of(&line);
+        }
+        self
     }
 
     /// Of the line that was read last.
     pub fn place(&self) -> String {
-        format!("line {}", self.number)
+        format!("line {}", self.lines.number)
     }
 
     /// For a file that will be read again, and warned of then.
@@ -55,20 +69,24 @@ impl<R: BufRead> Reader<R> {
     }
 
     pub fn next_line(&mut self) -> Result<Option<Line>> {
+        self.lines.skips_samples = false;
         self.next_where(|_| true)
     }
 
     /// Passes over nearly all samples without parsing them.
     pub fn next_event(&mut self) -> Result<Option<Line>> {
         let key = memchr::memmem::Finder::new(br#""event""#);
+        self.lines.skips_samples = true;
         self.next_where(|line| key.find(line).is_some())
     }
 
     fn next_where(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Option<Line>> {
         loop {
-            self.buffer.clear();
-            self.number += 1;
-            if self.input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.buffer)? == 0 {
+            let has_more = self.lines.read(&mut self.buffer)?;
+            for damage in self.lines.damage.drain(..).filter(|_| !self.is_silent) {
+                warn!("{}{damage}", self.prefix);
+            }
+            if !has_more {
                 return Ok(None);
             }
             if is_wanted(&self.buffer)
@@ -90,7 +108,7 @@ impl<R: BufRead> Reader<R> {
             // After a loss of power, a file may end in zeros where its last bytes should be.
             Err(error) if (error.is_eof() || text.ends_with(b"\0")) && !self.buffer.ends_with(b"\n") => {
                 if !self.is_silent {
-                    warn!("skipped {}, the last, which is cut off", self.place());
+                    warn!("{}skipped {}, the last, which is cut off", self.prefix, self.place());
                 }
                 return Ok(None);
             }
@@ -144,7 +162,7 @@ impl Fields {
             let version = self.whole("version", "a whole number", u32::MAX.into())?;
             ensure!(
                 version.is_none_or(|version| version <= VERSION.into()),
-                "the recording is in format {}, and this release reads up to {VERSION}",
+                "the recording's lines are in format {}, and this release reads up to {VERSION}",
                 self.0["version"]
             );
             // Somebody's own mark of a start, and not the daemon's.
@@ -156,7 +174,9 @@ impl Fields {
         if self.0["event"] == "signals" && !self.0.contains_key("totals") {
             return Ok(None);
         }
-        Ok(Some(Line::Event(self.t()?, serde_json::from_value(Value::Object(self.0))?)))
+        let may_be_anothers = self.0["event"] == "decided";
+        let line = self.t().and_then(|t| Ok(Line::Event(t, serde_json::from_value(Value::Object(self.0))?)));
+        if may_be_anothers { Ok(line.ok()) } else { line.map(Some) }
     }
 
     fn sample(&self) -> Result<Sample> {

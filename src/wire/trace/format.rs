@@ -46,13 +46,14 @@ impl Format {
         }
     }
 
-    /// The formats of JSON that their keys give away.
+    /// The formats that their keys or first bytes give away.
     pub(super) fn evident(head: &[u8]) -> Option<Self> {
         let head = log::without_bom(head).trim_ascii_start();
         let first = head.get(..4096).unwrap_or(head);
         let has = |key: &str| head.starts_with(b"{") && memchr::memmem::find(first, key.as_bytes()).is_some();
-        let is_recording =
-            has(r#""ready_pods""#) && has(r#""revision""#) || has(r#""event":"start","version""#);
+        let is_recording = head.starts_with(&crate::wire::recording::pack::MAGIC)
+            || has(r#""ready_pods""#) && has(r#""revision""#)
+            || has(r#""event":"start","version""#);
         (has(r#""data""#) && has(r#""resultType""#))
             .then_some(Self::Series)
             .or(is_recording.then_some(Self::Recording))

@@ -3,6 +3,7 @@
 mod faults;
 mod fidelity;
 mod format;
+mod packing;
 mod rotation;
 
 use std::ffi::OsStr;
