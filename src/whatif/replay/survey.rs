@@ -48,6 +48,10 @@ pub fn open_in_order(paths: &[PathBuf]) -> Result<Vec<Part<'_>>> {
         let file = path.is_file().then(|| File::open(path)).transpose();
         parts.push(Part { path, file: file.with_context(|| path.display().to_string())? });
     }
+    // So that `unpack` can show a file whose first line is bad.
+    if parts.len() == 1 {
+        return Ok(parts);
+    }
     let mut dated = Vec::new();
     for part in parts {
         // Of parts that begin in the same second, packed ones are oldest, and count up; the others count down.

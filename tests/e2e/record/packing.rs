@@ -39,6 +39,7 @@ fn a_recording_of_format_2_replays_alike_in_every_later_release() {
 fn unpacked_or_mixed_with_format_1_it_replays_the_same() {
     let (files, [v1, v2]) = (Scratch::new(), [V1, V2].map(project_file));
     assert_eq!(unpack(&[&v1]).text(), fs::read_to_string(&v1).unwrap());
+    assert_eq!(unpack(&[files.write("bad", "# mine\n")]).text(), "# mine\n");
     let mixed = replay(&[&v2, &v1], &[]).json();
     let [one, two] = [&v1, &v2].map(|path| replay(&[path], &[]).json());
     assert_eq!(mixed, [one, two].concat());
