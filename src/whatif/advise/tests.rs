@@ -232,7 +232,7 @@ fn waste_is_ranked_first_and_good_settings_are_left_alone() {
 
 #[test]
 fn a_saving_that_the_later_history_refutes_is_not_advised() {
-    let load = |it: usize| if it > HOUR * 3 / 4 && it % 12 == 0 { 24.0 } else { 0.5 };
+    let load = |it: usize| if it > HOUR * 3 / 4 && it.is_multiple_of(12) { 24.0 } else { 0.5 };
     let advice =
         advised(past(Exporter::Knative, HOUR, load), &[("min-scale", "4"), ("target-burst-capacity", "0")]);
     assert!(
