@@ -68,7 +68,7 @@ struct Candidate {
     figures: Both<Figures>,
 }
 
-/// `goal` is the changes that flags made to the goal, and `None` if the revision cannot change its policy.
+/// `goal_changes` are those that flags made to the goal, and `None` if the revision cannot change its policy.
 pub fn judge(
     present: &Present,
     steps: &[Step],
@@ -92,10 +92,14 @@ pub fn judge(
         }
     }
 
-    // Nothing of it is fitted, so the held-out part alone is a fair test.
+    // The policy has nothing to fit, so the held-out part alone is a fair test.
     let has_kpa = present.settings.policy.name() == "kpa";
     let mut changes = Changes::from([(POLICY, if has_kpa { "goal" } else { "kpa" }.to_owned())]);
     changes.extend(goal_changes.filter(|_| has_kpa).cloned().unwrap_or_default());
+    // Idle pods and the activator are no policy's doing, so it gets the same relief from them.
+    let has_fewer_pods = advised.settings.min_scale < present.settings.min_scale;
+    let is_shared = |key: &str| key == TBC || (key == "min-scale" && has_fewer_pods);
+    changes.extend(advised.changes.clone().into_iter().filter(|it| is_shared(it.0)));
     let other = run(changes)?;
     let (kpa, goal_policy) =
         if has_kpa { (advised.figures, other.figures) } else { (other.figures, advised.figures) };

@@ -37,8 +37,10 @@ use trial::Parts;
 const HELD_OUT: f64 = 0.3;
 /// In each part. With fewer, one request is the whole of the usual goal.
 const FEWEST_REQUESTS: f64 = 100.0;
-/// How far the pods that there were may be from the simulated ones, as a factor, before the model is in doubt.
-const MODEL_TOLERANCE: f64 = 1.3;
+/// How far the pods that there were may be from the simulated ones, as a factor and in pod-hours a day: before the
+/// model is in doubt, and before it is of no use. Starting pods cost but are not ready, which matters near zero.
+const DOUBTFUL: (f64, f64) = (1.3, 1.0);
+const USELESS: (f64, f64) = (2.0, 6.0);
 const NOTABLE_SHARE_WITH_QUEUES: f64 = 0.2;
 const DAY: i64 = 86_400;
 
@@ -137,6 +139,9 @@ impl Advice {
         if options.wants_plots {
             self.plots.add_trials(&past, &load, &parts, &present.settings, &judged)?;
         }
+        if let Some(misfit) = misfit(&judged, USELESS) {
+            bail!("{misfit}, so the model does not fit it. Check the settings below, and give the true ones");
+        }
         self.warnings.extend(doubts(&judged, &load, is_under_a_day));
         if !is_ours && judged.policies.better == judge::BetterPolicy::Goal {
             self.warnings.push(
@@ -190,18 +195,17 @@ fn check_there_is_enough(past: &Past, reading: &Reading, options: &Options) -> R
     Ok(())
 }
 
-fn doubts(judged: &Judged, load: &Load, is_under_a_day: bool) -> impl Iterator<Item = String> {
+fn misfit(judged: &Judged, (factor, slack): (f64, f64)) -> Option<String> {
     let [smooth, bursty] = judged.present.each(|it| it.pod_hours);
-    // Starting pods cost, but are not among the ready ones, which matters for a revision that is mostly at zero.
-    let plausible = smooth.min(bursty) / MODEL_TOLERANCE - 1.0..=smooth.max(bursty) * MODEL_TOLERANCE + 1.0;
-    let unlike = judged.measured_pod_hours.filter(|it| !plausible.contains(it)).map(|measured| {
-        format!(
-            "It had {} pod-hours a day, but the present settings come to {} here. A setting may be other than was \
-             taken, so check them before you rely on the gain.",
-            words::number(measured),
-            words::range(&judged.present, |it| words::number(it.pod_hours))
-        )
-    });
+    let plausible = smooth.min(bursty) / factor - slack..=smooth.max(bursty) * factor + slack;
+    let measured = words::number(judged.measured_pod_hours.filter(|it| !plausible.contains(it))?);
+    let simulated = words::range(&judged.present, |it| words::number(it.pod_hours));
+    Some(format!("it had {measured} pod-hours a day, but its settings come to {simulated} in the simulation"))
+}
+
+fn doubts(judged: &Judged, load: &Load, is_under_a_day: bool) -> impl Iterator<Item = String> {
+    let unlike = misfit(judged, DOUBTFUL)
+        .map(|it| words::sentence(&format!("{it}. Check the settings below before you rely on the gain")));
     let queues = (load.share_with_queues > NOTABLE_SHARE_WITH_QUEUES).then(|| {
         format!(
             "{:.0}% of its load came while its pods were full. That counts waiting as work, and overstates the pods it needs.",

@@ -65,7 +65,10 @@ fn keys(settings: &Settings, steps: &[Step], part: &Part) -> Vec<(&'static str, 
     // A delay that outlasts the warm-up would seem cheaper than it is.
     let delays = [0, 2, 5, 15].into_iter().filter(|&it| Duration::from_mins(it) <= part.warm_up());
     vec![
-        ("min-scale", text(min_scales(settings, steps, part.thinning.pods))),
+        // The activator cures some delays for nothing, which pods would otherwise be bought for.
+        (TBC, text([-1])),
+        // From the highest, which is the safest of those that cost the same.
+        ("min-scale", text(min_scales(settings, steps, part.thinning.pods).iter().rev())),
         ("target-utilization-percentage", text([50, 70, 80, 90])),
         ("scale-down-delay", text(delays.map(|it| format!("{it}m")))),
         ("panic-threshold-percentage", text([400])),
@@ -76,7 +79,50 @@ fn keys(settings: &Settings, steps: &[Step], part: &Part) -> Vec<(&'static str, 
 struct Tried {
     changes: Changes,
     figures: Both<Figures>,
+    /// With a price on each change.
     loss: f64,
+}
+
+struct Search<'a> {
+    present: &'a Present,
+    part: &'a Part,
+    goal: Goal,
+    /// In pod-hours a day.
+    usual: f64,
+    seen: Vec<Settings>,
+    /// The present settings are first.
+    all: Vec<Tried>,
+}
+
+impl Search<'_> {
+    fn keep(&mut self, changes: Changes, figures: Both<Figures>) {
+        let loss = figures.each(|it| self.goal.loss(it, self.usual)).iter().sum::<f64>();
+        self.all.push(Tried { loss: loss * (1.0 + WORTHWHILE * changes.len() as f64), changes, figures });
+    }
+
+    /// Of equals, the first that was tried.
+    fn best(&self) -> &Tried {
+        self.all.iter().fold(&self.all[0], |best, it| if it.loss < best.loss { it } else { best })
+    }
+
+    /// `None` if it is not new, goes against another setting, or cannot be the best.
+    fn run(&mut self, changes: &Changes) -> Option<Both<Figures>> {
+        let settings = apply(changes, &self.present.definition).ok()?.resolve().ok();
+        let settings = settings.filter(|it| !self.seen.contains(it))?;
+        self.seen.push(settings.clone());
+        let bursty = self.part.run(&settings, Bursty).ok()?;
+        let [loss, least] = [&bursty, &self.best().figures.bursty].map(|it| self.goal.loss(it, self.usual));
+        if loss > HOPELESS * least {
+            return None;
+        }
+        Some(Both { smooth: self.part.run(&settings, Smooth).ok()?, bursty })
+    }
+
+    fn attempt(&mut self, changes: Changes) {
+        if let Some(figures) = self.run(&changes) {
+            self.keep(changes, figures);
+        }
+    }
 }
 
 /// What is clearly better than the present settings on `part`: the best, and then the best with fewer changes, in
@@ -85,40 +131,24 @@ pub fn finalists(present: &Present, steps: &[Step], part: &Part) -> Result<Vec<C
     let (goal, before) = (Goal(present.settings.max_delayed), part.run_both(&present.settings)?);
     // At least a pod's, or no cold start would ever be worth one.
     let usual = before.smooth.pod_hours.max(24.0);
-    let tried = |changes, figures: Both<Figures>| Tried {
-        changes,
-        figures,
-        loss: figures.each(|it| goal.loss(it, usual)).iter().sum(),
-    };
-    let (mut all, mut best, mut seen) =
-        (vec![tried(Changes::new(), before)], 0, vec![present.settings.clone()]);
+    let mut search =
+        Search { present, part, goal, usual, seen: vec![present.settings.clone()], all: Vec::new() };
+    search.keep(Changes::new(), before);
     for (key, values) in keys(&present.settings, &steps[part.steps.clone()], part) {
-        let base = best;
-        for value in values {
-            let mut changes = all[base].changes.clone();
-            changes.insert(key, value);
-            // It may go against another setting, or ask for more pods than can be simulated.
-            let Ok(settings) = apply(&changes, &present.definition)?.resolve() else { continue };
-            if seen.contains(&settings) {
-                continue;
-            }
-            seen.push(settings.clone());
-            let Ok(bursty) = part.run(&settings, Bursty) else { continue };
-            if goal.loss(&bursty, usual) > HOPELESS * goal.loss(&all[base].figures.bursty, usual) {
-                continue;
-            }
-            let Ok(smooth) = part.run(&settings, Smooth) else { continue };
-            let it = tried(changes, Both { smooth, bursty });
-            if it.loss < all[best].loss * (1.0 - WORTHWHILE) {
-                best = all.len();
-            }
-            all.push(it);
-        }
+        let base = search.best().changes.clone();
+        values
+            .into_iter()
+            .for_each(|value| search.attempt(base.clone().into_iter().chain([(key, value)]).collect()));
     }
+    // A later change may have made an earlier one needless.
+    for key in search.best().changes.clone().into_keys() {
+        let mut fewer = search.best().changes.clone();
+        fewer.remove(key);
+        search.attempt(fewer);
+    }
+    let mut all = search.all;
     all.retain(|it| goal.gains(&before, &it.figures, MARGIN).is_some());
-    // The sort is stable, so of equals the first tried stays first.
-    let with_its_changes = |it: &Tried| it.loss * (1.0 + WORTHWHILE * it.changes.len() as f64);
-    all.sort_by(|a, b| with_its_changes(a).total_cmp(&with_its_changes(b)));
+    all.sort_by(|a, b| a.loss.total_cmp(&b.loss));
     let simpler = all.iter().find(|it| it.changes.len() < all[0].changes.len());
     Ok(all.first().into_iter().chain(simpler).map(|it| it.changes.clone()).collect())
 }

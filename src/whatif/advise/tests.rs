@@ -221,7 +221,7 @@ fn waste_is_ranked_first_and_good_settings_are_left_alone() {
         all.each_ref().map(|it| it.verdict),
         [Finding::Change, Finding::Change, Finding::Keep, Finding::TooThin]
     );
-    assert_eq!(words::yaml(&all[0]).unwrap(), "annotations:\n  autoscaling.knative.dev/min-scale: \"0\"");
+    assert_eq!(words::yaml(&all[0]).unwrap(), "annotations:\n  autoscaling.knative.dev/min-scale: \"1\"");
     assert_eq!(all[0].score.round(), 72.0);
     assert_eq!(Vec::from_iter(all[1].annotations.keys()), ["autoscaling.knative.dev/target-burst-capacity"]);
     assert!(all[3].reason.contains("--min-history"), "{}", all[3].reason);
@@ -243,6 +243,20 @@ fn a_saving_that_the_later_history_refutes_is_not_advised() {
 }
 
 #[test]
+fn no_pod_is_bought_for_delays_that_the_activator_cures() {
+    let mut past = past(Exporter::Knative, HOUR, |_| 26.0);
+    past.duration = Some((20.0, "s"));
+    let advice = advised(past, &[("target-burst-capacity", "0")]);
+    let judged = advice.held_out.unwrap();
+    assert!(judged.settings.target_burst_capacity.value() != 0.0, "{:?}", advice.annotations);
+    assert!(
+        judged.advised.smooth.pod_hours < 1.3 * judged.present.smooth.pod_hours,
+        "{:?}",
+        advice.annotations
+    );
+}
+
+#[test]
 fn cold_starts_are_bought_off() {
     let advice = advised(past(Exporter::Knative, 2 * HOUR, |it| if it % 30 < 2 { 1.0 } else { 0.0 }), &[]);
     let judged = advice.held_out.unwrap();
@@ -255,6 +269,10 @@ fn cold_starts_are_bought_off() {
 fn thin_data_says_why() {
     let idle = Past { ready_pods: column(HOUR, |_| 2.0), ..past(Exporter::Knative, HOUR, |_| 0.0) };
     for (past, why) in [
+        (
+            Past { ready_pods: column(HOUR, |_| 9.0), ..past(Exporter::Knative, HOUR, |_| 1.0) },
+            "It had 216 pod-hours",
+        ),
         (idle, "No request was seen in 60 min, yet it took 48 pod-hours a day."),
         (past(Exporter::Burstscale, 4 * HOUR, |it| if it % 4 == 0 { 1.0 } else { f64::NAN }), "unknown for"),
         (

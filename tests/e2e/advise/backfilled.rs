@@ -112,7 +112,7 @@ async fn every_naming_is_read_in_small_pages_and_the_report_shows_it() {
     assert_eq!(names, ["wasteful", "new-00001", "old-00001", HOSTILE, "wasteful", "gone"], "{all:#?}");
     let [wasteful, new, old, hostile, stale, gone] = &all[..] else { unreachable!() };
 
-    let annotations = json!({"autoscaling.knative.dev/min-scale": "0"});
+    let annotations = json!({"autoscaling.knative.dev/min-scale": "1"});
     assert_fields(wasteful, &json!({"namespace": "shop", "verdict": "change", "annotations": annotations}));
     assert_eq!(
         [setting(wasteful, "min-scale"), setting(wasteful, "burstscale/startup")],
@@ -136,7 +136,7 @@ async fn every_naming_is_read_in_small_pages_and_the_report_shows_it() {
 
     let browser = Browser::open_at(&format!("file://{report}")).await;
     browser.shows("section h2", "<script>alert(1)</script>").await;
-    browser.shows("#r1 pre", "autoscaling.knative.dev/min-scale: \"0\"").await;
+    browser.shows("#r1 pre", "autoscaling.knative.dev/min-scale: \"1\"").await;
     let count =
         async |selector| browser.evaluate("document.querySelectorAll(arguments[0]).length", selector).await;
     assert_eq!([count("#r1 svg").await, count("script, [src], link").await], [3, 0]);

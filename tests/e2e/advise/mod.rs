@@ -29,9 +29,9 @@ fn matrix(result: Value) -> Answer {
     )
 }
 
-/// The JSON for a revision whose every series is 0.5 for an hour.
+/// The JSON for a revision whose every series is 3 for an hour.
 pub async fn of_a_mock() -> Value {
-    let values = Vec::from_iter((1..=240).map(|it| json!([START + it * 15, "0.5"])));
+    let values = Vec::from_iter((1..=240).map(|it| json!([START + it * 15, "3"])));
     let pod =
         Pod::start(matrix(json!([{"metric": {"namespace": "shop", "revision": "a"}, "values": values}])))
             .await;

@@ -46,7 +46,8 @@ pub fn page(all: &[Advice], period: (i64, i64)) -> impl Display {
 fn badge(f: &mut Formatter, advice: &Advice) -> fmt::Result {
     let class = match advice.verdict {
         Finding::Change => "change",
-        Finding::Keep => "keep",
+        Finding::Keep if words::meets_its_goal(advice) => "keep",
+        Finding::Keep => "missed",
         Finding::TooThin => "thin",
     };
     write!(f, r#"<span class="badge {class}">{}</span>"#, words::verdict(advice))

@@ -96,12 +96,12 @@ impl Plots {
             .map(|it| scaled_on(it, present.metric) / present.capacity_per_pod);
         let mut lines = vec![
             line("load, in full pods", "load", needed.collect()),
-            line("present", "present", parts.held_out.pods_in_the_hardest(present)?),
+            line("pods now", "present", parts.held_out.pods_in_the_hardest(present)?),
         ];
         if judged.gains.is_some() {
-            lines.push(line("advised", "advised", parts.held_out.pods_in_the_hardest(&judged.settings)?));
+            lines.push(line("as advised", "advised", parts.held_out.pods_in_the_hardest(&judged.settings)?));
         }
-        let (title, times) = ("Simulated pods, at the hardest", times(past, points(&hardest.counted)));
+        let (title, times) = ("Hardest stretch, simulated", times(past, points(&hardest.counted)));
         self.hardest = Some(Chart { title, times, lines, bands: Vec::new() });
         Ok(())
     }

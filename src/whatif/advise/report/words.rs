@@ -66,27 +66,35 @@ pub(in super::super) fn reason(verdict: Finding, judged: &Judged) -> String {
     let (now, goal) = (delayed(&judged.present), format!("{}%", (judged.max_delayed * 1e6).round() / 1e4));
     let tried = match judged.had_a_finalist {
         true => "what was better on the earlier history did not hold on the later",
-        false => "nothing that was tried is clearly better",
+        false => "nothing that was tried is clearly better for its cost",
     };
     match (verdict, judged.gains) {
         (_, Some(gains)) => {
             let cost = |both| range(both, |it| number(it.pod_hours));
             let hours = |both| range(both, |it| number(it.activator_hours));
             let [was, is] = [&judged.present, &judged.advised];
-            if gains.contains(&Gain::FewerDelays) {
-                format!(
-                    "It delays {now} of requests, against a goal of {goal}. With the change it delays {}.",
-                    delayed(is)
-                )
-            } else if gains.contains(&Gain::FewerPods) {
-                format!("It takes {} pod-hours a day, and {} would do.", cost(was), cost(is))
-            } else {
-                format!(
-                    "It is behind the activator for {} h a day, and {} h would do.",
-                    hours(was),
-                    hours(is)
-                )
-            }
+            let told = [
+                (
+                    Gain::FewerDelays,
+                    format!(
+                        "It delays {now} of requests, against a goal of {goal}. With the change it delays {}.",
+                        delayed(is)
+                    ),
+                ),
+                (
+                    Gain::FewerPods,
+                    format!("It takes {} pod-hours a day, and {} would do.", cost(was), cost(is)),
+                ),
+                (
+                    Gain::LessActivator,
+                    format!(
+                        "It is behind the activator for {} h a day, and {} h would do.",
+                        hours(was),
+                        hours(is)
+                    ),
+                ),
+            ];
+            Vec::from_iter(told.into_iter().filter(|it| gains.contains(&it.0)).map(|it| it.1)).join(" ")
         }
         (Finding::TooThin, _) => format!(
             "It delays {now} of requests, so the goal of {goal} turns on bursts that the series does not show. Give an \
@@ -99,11 +107,14 @@ pub(in super::super) fn reason(verdict: Finding, judged: &Judged) -> String {
     }
 }
 
+pub fn meets_its_goal(advice: &Advice) -> bool {
+    advice.held_out.as_ref().is_some_and(|it| Goal(it.max_delayed).is_met(&it.present.bursty))
+}
+
 pub fn verdict(advice: &Advice) -> &'static str {
-    let is_met = advice.held_out.as_ref().is_some_and(|it| Goal(it.max_delayed).is_met(&it.present.bursty));
     match advice.verdict {
         Finding::Change => "change",
-        Finding::Keep if is_met => "fine as it is",
+        Finding::Keep if meets_its_goal(advice) => "fine as it is",
         Finding::Keep => "no better found",
         Finding::TooThin => "data too thin",
     }
