@@ -185,7 +185,7 @@ pub fn comparisons(advice: &Advice) -> Vec<(Table, String)> {
     let policy = match judged.policies.better {
         BetterPolicy::Goal => "The goal policy is clearly better than kpa here.",
         BetterPolicy::Kpa => {
-            "The goal policy does worse than kpa here, though series tend to overstate its cost."
+            "The goal policy does worse than the best of kpa, though a series can overstate its cost."
         }
         BetterPolicy::TooClose => "The goal policy against kpa is too close to call from a series.",
     };
