@@ -89,6 +89,7 @@ async fn a_daemon_packs_what_an_earlier_release_left_and_its_own_lines_and_loses
     // Long names fill a plain file in about a second.
     let mut config = recording_to(&path, (0..3).map(|n| revision(&format!("{n:0250}"), [&pod])));
     config["record"]["max-file-size"] = json!("16KiB");
+    config["record"]["packing"] = json!("rounded");
     let daemon = Daemon::run(&config).await;
     let has_packed_its_own = || {
         let packed = fs::read(files.path("rec-00000002.pack")).unwrap_or_default();
