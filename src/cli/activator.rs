@@ -1,22 +1,36 @@
 //! `burstscale activator`
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow, ensure};
 use tracing::warn;
 
-use super::{Exit, parser, proxy};
-use crate::config::ADDRESS;
+use super::{Exit, parser, proxy, tls};
+use crate::config::{ADDRESS, HopTls, POD_NAME};
+use crate::net::tls::Connector;
 use crate::proxy::RouteBy;
 use crate::proxy::activator::{Activator, Options};
 use crate::settings::Rule;
 
-const HOST_AND_PORT: Rule<String> = Rule {
+#[derive(Clone)]
+struct Daemon {
+    host_and_port: String,
+    /// If it was given with a scheme.
+    is_tls: Option<bool>,
+}
+
+const DAEMON: Rule<Daemon> = Rule {
     allowed: "HOST:PORT",
     parse: |text| {
-        let authority: http::uri::Authority =
-            text.trim_start_matches("ws://").trim_end_matches('/').parse().ok()?;
-        (authority.port_u16()? > 0 && !authority.host().is_empty()).then(|| authority.to_string())
+        let (is_tls, text) = match text.split_once("://") {
+            Some(("ws", rest)) => (Some(false), rest),
+            Some(("wss", rest)) => (Some(true), rest),
+            _ => (None, text),
+        };
+        let authority: http::uri::Authority = text.trim_end_matches('/').parse().ok()?;
+        (authority.port_u16()? > 0 && !authority.host().is_empty())
+            .then(|| Daemon { host_and_port: authority.to_string(), is_tls })
     },
 };
 
@@ -27,8 +41,8 @@ const HOST_AND_PORT: Rule<String> = Rule {
 )]
 pub struct Args {
     /// The daemon's listener for activators. Every address of a name is a replica; may be repeated
-    #[arg(long, default_value = "127.0.0.1:9643", value_delimiter = ',', value_name = "HOST:PORT", value_parser = parser(HOST_AND_PORT))]
-    daemon: Vec<String>,
+    #[arg(long, default_value = "127.0.0.1:9643", value_delimiter = ',', value_name = "HOST:PORT", value_parser = parser(DAEMON))]
+    daemon: Vec<Daemon>,
     /// Where it takes requests
     #[arg(long, default_value = "127.0.0.1:9644", value_name = "IP:PORT", value_parser = parser(ADDRESS))]
     listen: SocketAddr,
@@ -46,11 +60,43 @@ pub struct Args {
     token: Option<String>,
     #[command(flatten)]
     proxy: proxy::Args,
+    #[command(flatten)]
+    hop: tls::HopArgs,
+    /// Speak TLS to every pod, whose certificate must be from a CA in this file
+    #[arg(long, value_name = "FILE")]
+    pod_ca: Option<PathBuf>,
+    /// What a pod's certificate must be for; {ip} means its address [default: {name}.{namespace}.svc, of its revision]
+    #[arg(long, value_name = "NAME", requires = "pod_ca", value_parser = parser(POD_NAME))]
+    pod_name: Option<String>,
+}
+
+impl Args {
+    /// To the daemons, and to the pods.
+    fn connectors(&self) -> Result<(Option<Connector>, Option<Connector>)> {
+        let (has_daemon_ca, has_pod_ca) = (self.hop.daemon_ca.is_some(), self.pod_ca.is_some());
+        for is_tls in self.daemon.iter().filter_map(|it| it.is_tls) {
+            ensure!(!is_tls || has_daemon_ca, "--daemon: wss:// takes --daemon-ca, to verify the daemon by");
+            ensure!(is_tls || !has_daemon_ca, "--daemon: ws:// is plain, but --daemon-ca asks for TLS");
+        }
+        ensure!(
+            self.hop.own().is_none() || has_daemon_ca || has_pod_ca,
+            "--client-cert would never be shown: TLS to a server takes --daemon-ca or --pod-ca"
+        );
+        if self.proxy.tls.tls_ca.is_some() && !has_pod_ca {
+            warn!(
+                "--tls-ca makes every client show a certificate; pods get plain HTTP, unless --pod-ca is set"
+            );
+        }
+        let own = self.hop.own().or(self.proxy.tls.own());
+        let to_pods = |ca| Connector::load(&HopTls { ca, name: self.pod_name.clone(), own: own.clone() });
+        Ok((self.hop.to_daemon(own.clone())?, self.pod_ca.clone().map(to_pods).transpose()?))
+    }
 }
 
 pub fn run(args: &Args) -> Result<(), Exit> {
     let token = args.token.as_deref().map(str::parse).transpose();
     let token = token.map_err(|error| Exit::BadInput(anyhow!("--token: {error}")))?;
+    let (daemon_tls, pod_tls) = args.connectors().map_err(Exit::BadInput)?;
     if args.route_by.is_none() && !args.listen.ip().to_canonical().is_loopback() {
         warn!(
             "a client can reach any revision by sending Knative-Serving-Revision; \
@@ -61,10 +107,12 @@ pub fn run(args: &Args) -> Result<(), Exit> {
         let options = Options {
             // Several on one machine must not replace each other's reports.
             name: format!("{:.200}-{:08x}", proxy::host_name("activator"), fastrand::u32(..)),
-            daemons: args.daemon.clone(),
+            daemons: args.daemon.iter().map(|it| it.host_and_port.clone()).collect(),
             token,
+            daemon_tls,
+            pod_tls,
             ip: args.advertise.or(Some(args.listen.ip()).filter(|ip| !ip.is_unspecified())),
-            port: requests.local_addr()?.port(),
+            port: requests.socket.local_addr()?.port(),
             timeouts: args.proxy.timeouts(),
             route_by: args.route_by.unwrap_or(RouteBy::Header),
             on_disconnect: args.proxy.on_disconnect,

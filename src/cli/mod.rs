@@ -15,6 +15,7 @@ mod run;
 mod sidecar;
 mod simulate;
 mod status;
+mod tls;
 mod traffic;
 mod tune;
 mod unpack;

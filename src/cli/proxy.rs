@@ -5,13 +5,12 @@ use std::num::NonZeroU8;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Exit, block_on_threads, parser};
+use super::{Exit, block_on_threads, parser, tls};
 use crate::daemon::signals;
-use crate::net::{self, open_files};
+use crate::net::{self, Listener, open_files};
 use crate::proxy::{OnDisconnect, Timeouts};
 use crate::settings::{DURATION, POSITIVE_DURATION};
 
@@ -36,6 +35,8 @@ pub struct Args {
     /// Threads that carry requests
     #[arg(long, default_value = "1", value_name = "N")]
     threads: NonZeroU8,
+    #[command(flatten)]
+    pub tls: tls::ListenerArgs,
 }
 
 impl Args {
@@ -48,14 +49,17 @@ impl Args {
     pub fn run(
         &self,
         [requests, stats]: [SocketAddr; 2],
-        serve: impl AsyncFnOnce(TcpListener, TcpListener, CancellationToken) -> Result<()>,
+        serve: impl AsyncFnOnce(Listener, Listener, CancellationToken) -> Result<()>,
     ) -> Result<(), Exit> {
         open_files::raise_limit();
+        let (request_tls, stats_tls) = self.tls.acceptors().map_err(Exit::BadInput)?;
         block_on_threads(self.threads.get().into(), async {
             let (signal, stop) = (signals::stop()?, CancellationToken::new());
             let (requests, stats) = (net::bind(requests)?, net::bind(stats)?);
             info!(address = %requests.local_addr()?, "taking requests");
             info!(address = %stats.local_addr()?, "listening");
+            let requests = Listener { socket: requests, tls: request_tls };
+            let stats = Listener { socket: stats, tls: stats_tls };
             let signals = async {
                 signal.await;
                 stop.cancel();

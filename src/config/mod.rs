@@ -15,6 +15,7 @@ mod record;
 mod revisions;
 mod syntax;
 mod table;
+mod tls;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -31,6 +32,7 @@ pub use prometheus::{PrometheusFiles, PrometheusServers};
 pub use record::{Packing, RecordConfig};
 pub use revisions::{Discovery, RevisionConfig};
 pub use syntax::open;
+pub use tls::{Clients, HopTls, KeyPair, ListenerTls, POD_NAME, SERVER_NAME};
 
 use crate::revision::Shard;
 use crate::settings::{Cluster, Declared, Rule};

@@ -8,12 +8,10 @@ use config::Value;
 use tracing::warn;
 
 use super::table::Table;
-use crate::settings::{PROMETHEUS_URL, Rule};
+use super::tls::FILE;
+use crate::settings::PROMETHEUS_URL;
 
 const KEYS: &[&str] = &["url", "token-file", "ca-file"];
-
-const FILE: Rule<PathBuf> =
-    Rule { allowed: "a file's path", parse: |text| (!text.trim().is_empty()).then(|| text.into()) };
 
 /// By URL.
 pub type PrometheusServers = BTreeMap<String, PrometheusFiles>;

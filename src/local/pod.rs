@@ -144,7 +144,7 @@ async fn serve(launch: &Launch, server: &Server, address: SocketAddr, tell: impl
         liveness::until_hung(limit, || sidecar.take_progress(), || liveness::check(&app)).await
     };
     tokio::select! {
-        () = sidecar.clone().serve(requests, stats) => Ok(()),
+        () = sidecar.clone().serve(requests.into(), stats.into()) => Ok(()),
         hung = until_hung => Err(hung),
     }
 }

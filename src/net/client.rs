@@ -8,13 +8,8 @@ use url::Url;
 
 pub const USER_AGENT: &str = concat!("burstscale/", env!("CARGO_PKG_VERSION"));
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc takes a long C build")]
-fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
 fn tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
-    ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()
+    ClientConfig::builder_with_provider(super::tls::provider()).with_safe_default_protocol_versions()
 }
 
 pub fn builder_for(url: &Url) -> Result<reqwest::ClientBuilder, rustls::Error> {

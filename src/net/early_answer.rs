@@ -9,8 +9,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
+
+use super::Transport;
 
 /// For a client to notice the answer and stop sending.
 const LINGER: Duration = Duration::from_secs(2);
@@ -19,12 +20,12 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 /// A socket to a server, on which writes go nowhere once it has hung up. Reading tells that too, but
 /// only after whatever the server had answered.
-pub struct ReadToTheEnd(pub TcpStream);
+pub struct ReadToTheEnd(pub Transport);
 
-fn unless_hung_up(result: Poll<io::Result<usize>>, length: usize) -> Poll<io::Result<usize>> {
+fn unless_hung_up<T>(result: Poll<io::Result<T>>, done: T) -> Poll<io::Result<T>> {
     let has_hung_up =
         |error: &io::Error| matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);
-    result.map(|result| result.or_else(|error| if has_hung_up(&error) { Ok(length) } else { Err(error) }))
+    result.map(|result| result.or_else(|error| if has_hung_up(&error) { Ok(done) } else { Err(error) }))
 }
 
 impl AsyncRead for ReadToTheEnd {
@@ -59,8 +60,8 @@ impl AsyncWrite for ReadToTheEnd {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        unless_hung_up(Pin::new(&mut self.0).poll_flush(context), ())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -73,7 +74,7 @@ impl AsyncWrite for ReadToTheEnd {
 pub struct Linger(Option<(Instant, Pin<Box<Sleep>>)>);
 
 impl Linger {
-    pub fn poll_close(&mut self, stream: &mut TcpStream, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+    pub fn poll_close(&mut self, stream: &mut Transport, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.0.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
         }

@@ -1,4 +1,4 @@
-//! Accepting connections, of HTTP/1 or h2c, within limits.
+//! Accepting connections, of HTTP/1 or HTTP/2, plain or in TLS, within limits.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -23,9 +23,11 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::Transport;
 use super::bind::BACKLOG;
 use super::peer::{Connection, Peer, noting_a_stop};
 use super::stream::Executor;
+use super::tls::{Accepted, Acceptor, refusal};
 use super::watched::Watched;
 
 pub const LARGEST_HEADER: usize = 64 << 10;
@@ -65,6 +67,17 @@ impl Limits {
     };
 }
 
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: Option<Acceptor>,
+}
+
+impl From<TcpListener> for Listener {
+    fn from(socket: TcpListener) -> Self {
+        Self { socket, tls: None }
+    }
+}
+
 /// The two steps by which a listener leaves.
 #[derive(Clone, Default)]
 pub struct Shutdown {
@@ -86,7 +99,8 @@ impl Shutdown {
 }
 
 /// Serves until it is dropped. A handler can have the client's address as an extension.
-pub async fn serve_router(listener: TcpListener, router: Router) {
+pub async fn serve_router(listener: impl Into<Listener>, router: Router) {
+    let for_probes = Some(router.clone());
     let router = TowerToHyperService::new(router);
     let answer = move |mut request: Request<Incoming>, peer: Peer| {
         request.extensions_mut().insert(peer.address());
@@ -94,13 +108,13 @@ pub async fn serve_router(listener: TcpListener, router: Router) {
     };
     // No answer here is a stream. Pings or a trickle must not keep a connection, or an unread page in memory.
     let longest_exchange = Some(Limits::CONTROL.silence);
-    accept(listener, Limits::CONTROL, longest_exchange, Shutdown::default(), answer).await;
+    accept(listener.into(), Limits::CONTROL, longest_exchange, for_probes, Shutdown::default(), answer).await;
 }
 
 /// Once it is told to drain, it returns when the requests under way have ended.
 /// Dropping it closes every connection.
 pub async fn serve<F, B>(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     limits: Limits,
     shutdown: Shutdown,
     answer: impl Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
@@ -108,14 +122,15 @@ pub async fn serve<F, B>(
     F: Future<Output = Result<Response<B>, Infallible>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
 {
-    accept(listener, limits, None, shutdown, answer).await;
+    accept(listener.into(), limits, None, None, shutdown, answer).await;
 }
 
 /// A connection is closed once no request has begun on it for `longest_exchange`.
 async fn accept<F, B>(
-    listener: TcpListener,
+    Listener { socket: listener, tls }: Listener,
     limits: Limits,
     longest_exchange: Option<Duration>,
+    for_probes: Option<Router>,
     shutdown: Shutdown,
     answer: impl Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
 ) where
@@ -132,9 +147,10 @@ async fn accept<F, B>(
         // An activator's connection carries many clients, and those that give up must not cost it.
         .max_pending_accept_reset_streams(limits.streams as usize);
     let (draining, drain) = (shutdown.drain.clone(), shutdown.drain);
-    let converse = move |stream, client| {
+    let converse = move |stream: Transport, client| {
         let (answer, drain, began) = (answer.clone(), draining.child_token(), Arc::new(Notify::new()));
         let shared = Connection::new(client, shutdown.reconnect.child_token());
+        shared.is_tls.store(stream.is_tls(), Relaxed);
         let service = service_fn({
             let (began, shared) = (began.clone(), shared.clone());
             move |request: Request<Incoming>| {
@@ -183,6 +199,18 @@ async fn accept<F, B>(
             drop(speaks_http);
         }
     };
+    let closing = drain.clone();
+    let start = move |connections: &mut JoinSet<()>, socket, client| {
+        let Some(tls) = tls.clone() else {
+            return drop(connections.spawn(converse(Transport::Plain(socket), client)));
+        };
+        let (converse, for_probes, drain) = (converse.clone(), for_probes.clone(), closing.clone());
+        connections.spawn(async move {
+            if let Some(stream) = Box::pin(admit(tls, socket, client, for_probes, drain)).await {
+                converse(stream, client).await;
+            }
+        });
+    };
     let (mut connections, mut is_failing) = (JoinSet::new(), false);
     loop {
         let accepted = tokio::select! {
@@ -192,7 +220,7 @@ async fn accept<F, B>(
         };
         let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
         match accepted {
-            Ok((stream, client)) => drop(connections.spawn(converse(stream, client))),
+            Ok((stream, client)) => start(&mut connections, stream, client),
             Err(error) => {
                 if !was_failing {
                     warn!(%error, "cannot accept a connection");
@@ -202,9 +230,30 @@ async fn accept<F, B>(
         }
     }
     for (stream, client) in close(listener) {
-        connections.spawn(converse(stream, client));
+        start(&mut connections, stream, client);
     }
     connections.join_all().await;
+}
+
+/// The handshake, on the connection's own task. One that has not ended soon after a drain began is given up.
+async fn admit(
+    tls: Acceptor,
+    socket: TcpStream,
+    client: SocketAddr,
+    for_probes: Option<Router>,
+    drain: CancellationToken,
+) -> Option<Transport> {
+    let admitted = async {
+        match tls.accept(socket, client).await? {
+            Accepted::Client(stream) => return Some(stream),
+            Accepted::Unwelcome(stream, why) => refusal::serve(stream, client, why, for_probes).await,
+        }
+        None
+    };
+    tokio::select! {
+        admitted = admitted => admitted,
+        () = async { drain.cancelled().await; tokio::time::sleep(2 * LAST_CALL).await } => None,
+    }
 }
 
 /// Tells an HTTP/1 client that is to reconnect. hyper then closes the connection after this response.

@@ -10,13 +10,16 @@ pub mod open_files;
 mod peer;
 pub mod socket;
 mod stream;
+pub mod tls;
+mod transport;
 mod watched;
 
 pub use bind::bind;
 pub use early_answer::ReadToTheEnd;
-pub use listener::{LARGEST_HEADER, Limits, STREAM_WINDOW, Shutdown, serve, serve_router};
+pub use listener::{LARGEST_HEADER, Limits, Listener, STREAM_WINDOW, Shutdown, serve, serve_router};
 pub use peer::{Cut, Peer};
 pub use stream::Stream;
+pub use transport::Transport;
 
 /// An error with all of its causes: the outermost alone is often just "error sending request".
 pub fn causes<'a>(

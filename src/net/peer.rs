@@ -30,12 +30,21 @@ pub(super) struct Connection {
     pub cut: OnceLock<Cut>,
     pub open_requests: AtomicUsize,
     pub is_h2c: AtomicBool,
+    pub is_tls: AtomicBool,
 }
 
 impl Connection {
     pub fn new(address: SocketAddr, reconnect: CancellationToken) -> Arc<Self> {
         let (opened, cut) = (Instant::now(), OnceLock::new());
-        Arc::new(Self { address, opened, reconnect, cut, open_requests: 0.into(), is_h2c: false.into() })
+        Arc::new(Self {
+            address,
+            opened,
+            reconnect,
+            cut,
+            open_requests: 0.into(),
+            is_h2c: false.into(),
+            is_tls: false.into(),
+        })
     }
 }
 
@@ -55,6 +64,10 @@ impl Peer {
 
     pub fn address(&self) -> SocketAddr {
         self.connection.address
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.connection.is_tls.load(Relaxed)
     }
 
     pub fn connected_at(&self) -> Instant {

@@ -9,12 +9,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::Limits;
 use super::early_answer::Linger;
 use super::peer::{Connection, Cut};
+use super::{Limits, Transport, tls};
 
 /// The shortest HTTP request. Until about this much has come, hyper cannot tell the protocol, and
 /// has no timeout of its own running.
@@ -23,7 +22,7 @@ const OPENING: usize = 16;
 const CHECK: Duration = Duration::from_secs(2);
 
 pub struct Watched {
-    stream: TcpStream,
+    stream: Transport,
     limits: Limits,
     connection: Arc<Connection>,
     timer: Pin<Box<Sleep>>,
@@ -37,7 +36,7 @@ pub struct Watched {
 
 impl Watched {
     /// The second is to be dropped at an upgrade, after which a client may close only its own half.
-    pub fn new(stream: TcpStream, limits: Limits, connection: Arc<Connection>) -> (Self, Arc<()>) {
+    pub fn new(stream: Transport, limits: Limits, connection: Arc<Connection>) -> (Self, Arc<()>) {
         let (timer, quiet_since) = (Box::pin(sleep(CHECK)), Instant::now());
         let http = Arc::new(());
         let (speaks_http, blocked_since) = (Arc::downgrade(&http), None);
@@ -60,7 +59,7 @@ impl Watched {
 
     /// Even if what it sent before that is still unread.
     fn has_hung_up(&self) -> bool {
-        let ready = self.stream.ready(Interest::READABLE).now_or_never();
+        let ready = self.stream.socket().ready(Interest::READABLE).now_or_never();
         self.speaks_http.strong_count() > 0 && matches!(ready, Some(Ok(ready)) if ready.is_read_closed())
     }
 
@@ -100,6 +99,18 @@ impl Watched {
         (self.has_moved, self.blocked_since) = (true, None);
         result
     }
+
+    /// TLS takes a write into its own buffer, so a client that reads nothing may show only here.
+    fn flushed(&mut self, context: &mut Context<'_>, result: Poll<io::Result<()>>) -> Poll<io::Result<()>> {
+        if self.stream.is_tls() {
+            if result.is_pending() {
+                self.blocked_since.get_or_insert_with(Instant::now);
+                return self.wait(context);
+            }
+            self.blocked_since = None;
+        }
+        result
+    }
 }
 
 impl AsyncRead for Watched {
@@ -112,6 +123,9 @@ impl AsyncRead for Watched {
         let result = Pin::new(&mut self.stream).poll_read(context, buffer);
         if result.is_pending() {
             return self.wait(context);
+        }
+        if self.received == 0 && !self.stream.is_tls() && tls::is_a_record(&buffer.filled()[before..]) {
+            tls::Failure::tls_to_a_plain_port().noted(tls::Side::Listener, Some(self.connection.address));
         }
         self.received = self.received.saturating_add(buffer.filled().len() - before);
         self.has_moved = true;
@@ -147,22 +161,25 @@ impl AsyncWrite for Watched {
         if let Poll::Ready(failed) = self.wait(context) {
             return Poll::Ready(failed);
         }
-        Pin::new(&mut self.stream).poll_flush(context)
+        let result = Pin::new(&mut self.stream).poll_flush(context);
+        self.flushed(context, result)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { stream, linger, speaks_http, .. } = &mut *self;
         // In a tunnel this closes only our half, and what the client sends is still wanted.
-        if speaks_http.strong_count() == 0 {
-            return Pin::new(stream).poll_shutdown(context);
-        }
-        linger.poll_close(stream, context)
+        let result = match speaks_http.strong_count() {
+            0 => Pin::new(stream).poll_shutdown(context),
+            _ => linger.poll_close(stream, context),
+        };
+        self.flushed(context, result)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpStream;
 
     use super::*;
 
@@ -186,7 +203,7 @@ mod tests {
         client.write_all(opening).await.unwrap();
         let (stream, began) = (listener.accept().await.unwrap().0, Instant::now());
         let connection = Connection::new(client.local_addr().unwrap(), Default::default());
-        let (mut watched, _speaks_http) = Watched::new(stream, LIMITS, connection);
+        let (mut watched, _speaks_http) = Watched::new(Transport::Plain(stream), LIMITS, connection);
         watched.read_exact(&mut vec![0; opening.len()]).await.unwrap();
         tokio::time::pause();
         let error = tokio::time::timeout(2 * limit, work(&mut watched)).await.unwrap().unwrap_err();

@@ -15,6 +15,7 @@ use super::replay::Replay;
 use super::tally::Outcome;
 use super::traffic::InFlightGuard;
 use super::upstream::{Connection, Failed};
+use crate::net::tls;
 
 /// With other pods to turn to, one that does not answer a second SYN is not waited for.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -62,6 +63,7 @@ impl Dispatch {
     ) -> Result<Answered, Unanswered> {
         let (mut is_at_a_pod, arrived, mut ticket) = (false, Instant::now(), None);
         let connect_timeout = if role == Role::Activator { CONNECT_TIMEOUT } else { timeout };
+        let mut tls_failure = None;
         let try_the_pods = async {
             loop {
                 is_at_a_pod = false;
@@ -74,6 +76,9 @@ impl Dispatch {
                     let verdict = verdict_on(&sent);
                     seat.record(verdict);
                     if verdict == Verdict::Refused && request.is_repeatable() {
+                        if let Err(Failed::NotTaken(error)) = &sent {
+                            tls_failure = tls::Failure::within(error.as_ref()).map(Box::new);
+                        }
                         continue;
                     }
                 }
@@ -86,7 +91,11 @@ impl Dispatch {
         };
         let sent = tokio::time::timeout(timeout, try_the_pods).await.unwrap_or_else(|_| {
             let what = if is_at_a_pod { "the app did not answer" } else { "no pod had room" };
-            Err(Unanswered::new(Outcome::Timeout, format!("{what} within {timeout:?}")))
+            let why = match tls_failure.filter(|_| !is_at_a_pod) {
+                Some(failure) => format!("no pod took it within {timeout:?}; TLS with one failed: {failure}"),
+                None => format!("{what} within {timeout:?}"),
+            };
+            Err(Unanswered::new(Outcome::Timeout, why))
         });
         match sent {
             Ok((response, connection, seat, waited)) => {

@@ -10,7 +10,6 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -51,7 +50,7 @@ impl Gate {
     /// It returns once the requests under way have ended, or have had another response timeout to.
     pub async fn serve<F>(
         &self,
-        listener: TcpListener,
+        listener: net::Listener,
         stop: impl Future<Output = ()>,
         drain_delay: Duration,
         answer: impl Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
@@ -101,7 +100,7 @@ impl Gate {
         // RFC 9110 has a server ignore an Upgrade in HTTP/1.0.
         let upgrade = headers::upgrade(request.headers()).filter(|_| version == Version::HTTP_11);
         let switch = upgrade.is_some().then(|| hyper::upgrade::on(&mut request));
-        headers::forward(&mut request, self.adds_a_hop.then(|| peer.address().ip()), upgrade);
+        headers::forward(&mut request, self.adds_a_hop.then(|| peer.address().ip()), peer.is_tls(), upgrade);
         let is_from_an_activator = request.headers_mut().remove(PROXIED_BY) == Some(ACTIVATOR);
         if self.role == Role::Activator && dispatch.in_flight.is_load() {
             request.headers_mut().insert(PROXIED_BY, ACTIVATOR);

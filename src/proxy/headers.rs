@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use http::header::{CONNECTION, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, UPGRADE};
+use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
 
 /// `activator` on a request that one has counted already.
@@ -72,7 +73,12 @@ pub fn names_one_host<B>(request: &Request<B>) -> bool {
 }
 
 /// Makes a client's request one for the next hop. Without a `client`, this hop is not shown.
-pub fn forward<B>(request: &mut Request<B>, client: Option<IpAddr>, upgrade: Option<HeaderValue>) {
+pub fn forward<B>(
+    request: &mut Request<B>,
+    client: Option<IpAddr>,
+    is_tls: bool,
+    upgrade: Option<HeaderValue>,
+) {
     let host = match request.uri().authority() {
         Some(authority) => authority.as_str().parse().ok(),
         None => request.headers().get(HOST).cloned(),
@@ -89,10 +95,10 @@ pub fn forward<B>(request: &mut Request<B>, client: Option<IpAddr>, upgrade: Opt
         append(headers, FORWARDED_FOR, &client.to_string());
         if headers.contains_key(FORWARDED) {
             let node = if client.is_ipv4() { format!("for={client}") } else { format!("for=\"[{client}]\"") };
-            append(headers, FORWARDED, &node);
+            append(headers, FORWARDED, &if is_tls { node + ";proto=https" } else { node });
         }
     }
-    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if is_tls { "https" } else { "http" }));
     if let Some(host) = &host {
         headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
     }
@@ -110,6 +116,18 @@ pub fn forward<B>(request: &mut Request<B>, client: Option<IpAddr>, upgrade: Opt
         if let Ok(uri) = Uri::builder().scheme("http").authority(host.as_bytes()).path_and_query(path).build()
         {
             *request.uri_mut() = uri;
+        }
+    }
+}
+
+/// HTTP/2's `:scheme` is that of the hop, since some servers refuse any other.
+pub fn set_scheme(uri: &mut Uri, is_tls: bool) {
+    let scheme = if is_tls { Scheme::HTTPS } else { Scheme::HTTP };
+    if uri.scheme().is_some_and(|it| *it != scheme) {
+        let mut parts = uri.clone().into_parts();
+        parts.scheme = Some(scheme);
+        if let Ok(changed) = Uri::from_parts(parts) {
+            *uri = changed;
         }
     }
 }
@@ -146,7 +164,7 @@ mod tests {
     #[test]
     fn an_http_2_request_with_only_a_host_header_goes_on_with_an_authority() {
         let mut request = request(Version::HTTP_2, &["app.shop:80"]);
-        forward(&mut request, Some([127, 0, 0, 1].into()), None);
+        forward(&mut request, Some([127, 0, 0, 1].into()), false, None);
         assert_eq!(request.uri(), "http://app.shop:80/cart?id=1");
     }
 }

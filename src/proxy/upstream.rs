@@ -18,7 +18,8 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::replay::{Replay, Upload};
-use crate::net::{self, LARGEST_HEADER, ReadToTheEnd, STREAM_WINDOW};
+use crate::net::tls::{Connector, Protocol};
+use crate::net::{self, LARGEST_HEADER, ReadToTheEnd, STREAM_WINDOW, Transport};
 
 /// Shorter than any common server keeps an idle connection (gunicorn: 2 s). A request that crosses
 /// the server's closing is lost, since it may not be sent again.
@@ -46,6 +47,7 @@ pub enum Failed {
 
 pub struct Upstream {
     pub address: SocketAddr,
+    tls: Option<Connector>,
     /// Oldest first.
     idle: Mutex<VecDeque<(Http1, Instant)>>,
     /// Each with when it was last given out. Locked while it connects, so that a burst shares connections.
@@ -54,8 +56,14 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(address: SocketAddr) -> Arc<Self> {
-        Arc::new(Self { address, idle: Mutex::default(), h2: Default::default(), is_pruning: false.into() })
+    pub fn new(address: SocketAddr, tls: Option<Connector>) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            tls,
+            idle: Mutex::default(),
+            h2: Default::default(),
+            is_pruning: false.into(),
+        })
     }
 
     /// Speaks the request's own protocol. The connection comes back with the response, to be
@@ -119,15 +127,18 @@ impl Upstream {
         }
     }
 
-    async fn connect(&self, timeout: Duration) -> anyhow::Result<TokioIo<ReadToTheEnd>> {
+    async fn connect(&self, protocol: Protocol, timeout: Duration) -> anyhow::Result<TokioIo<ReadToTheEnd>> {
         let stream = tokio::time::timeout(timeout, TcpStream::connect(self.address)).await??;
         stream.set_nodelay(true)?;
-        Ok(TokioIo::new(ReadToTheEnd(stream)))
+        Ok(TokioIo::new(ReadToTheEnd(match &self.tls {
+            Some(tls) => tls.handshake(stream, protocol, timeout).await?,
+            None => Transport::Plain(stream),
+        })))
     }
 
     /// A connection's task ends when its sender is dropped and its last body has ended.
     async fn connect_h1(&self, timeout: Duration) -> anyhow::Result<Http1> {
-        let io = self.connect(timeout).await?;
+        let io = self.connect(Protocol::Http1, timeout).await?;
         let (sender, connection) = http1::Builder::new().max_buf_size(LARGEST_HEADER).handshake(io).await?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender)
@@ -146,7 +157,7 @@ impl Upstream {
             .max_header_list_size(LARGEST_HEADER as u32)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32)
-            .handshake(self.connect(timeout).await?)
+            .handshake(self.connect(Protocol::Http2, timeout).await?)
             .await?;
         tokio::spawn(connection);
         let sender = Arc::new(sender);
@@ -166,6 +177,7 @@ impl Upstream {
             // The timeout also covers waiting for another request's try at connecting.
             let connected = tokio::time::timeout(timeout, self.shared_h2(timeout)).await;
             let sender = connected.map_err(anyhow::Error::from).flatten().map_err(Failed::NotTaken)?;
+            super::headers::set_scheme(request.uri_mut(), self.tls.is_some());
             match (*sender).clone().try_send_request(request).await.map_err(failed) {
                 Err(Failed::NotTaken(_)) if refusals + 1 < MOST_REFUSALS => refusals += 1,
                 result => return result.map(|response| (response, Connection::Shared { _stream: sender })),

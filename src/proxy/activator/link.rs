@@ -22,7 +22,8 @@ use tracing::{info, warn};
 
 use super::Activator;
 use super::views::FeedId;
-use crate::net::dns;
+use crate::net::tls::{self, Connector, Protocol};
+use crate::net::{Transport, dns};
 use crate::wire::feed::{self, ToActivator, ToDaemon};
 
 const RECONNECT: Duration = Duration::from_millis(250);
@@ -30,18 +31,22 @@ const PING: Duration = Duration::from_secs(2);
 /// For a daemon that does not answer, not even a ping.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
-type Socket = WebSocketStream<TcpStream>;
+type Socket = WebSocketStream<Transport>;
 
 /// Keeps a link to every address of `host`, which is `HOST:PORT`.
 pub async fn follow(activator: Arc<Activator>, host: String) -> Infallible {
     let (mut links, mut is_failing) = (HashMap::new(), false);
+    let name = host.rsplit_once(':').map_or(&*host, |(name, _port)| name);
+    let tls = activator.options.daemon_tls.as_ref().map(|it| it.for_host(name));
     loop {
         match dns::look_up(&host).await {
             Ok(addresses) => {
                 let addresses = HashSet::<_>::from_iter(addresses);
                 links.retain(|address, _| addresses.contains(address));
                 for address in addresses {
-                    let link = || AbortOnDropHandle::new(tokio::spawn(link(activator.clone(), address)));
+                    let link = || {
+                        AbortOnDropHandle::new(tokio::spawn(link(activator.clone(), address, tls.clone())))
+                    };
                     links.entry(address).or_insert_with(link);
                 }
                 is_failing = false;
@@ -55,28 +60,35 @@ pub async fn follow(activator: Arc<Activator>, host: String) -> Infallible {
     }
 }
 
-async fn link(activator: Arc<Activator>, daemon: SocketAddr) {
+async fn link(activator: Arc<Activator>, daemon: SocketAddr, tls: Option<Connector>) {
     tokio::join!(
-        keep_up(&activator, daemon, "/", |socket| send_reports(&activator, socket)),
-        keep_up(&activator, daemon, feed::PATH, |socket| read_feed(&activator, daemon, socket)),
+        keep_up(&activator, daemon, tls.as_ref(), "/", |socket| send_reports(&activator, socket)),
+        keep_up(&activator, daemon, tls.as_ref(), feed::PATH, |socket| read_feed(&activator, daemon, socket)),
     );
 }
 
-async fn keep_up<F>(activator: &Activator, daemon: SocketAddr, path: &str, talk: impl Fn(Socket) -> F)
-where
+async fn keep_up<F>(
+    activator: &Activator,
+    daemon: SocketAddr,
+    tls: Option<&Connector>,
+    path: &str,
+    talk: impl Fn(Socket) -> F,
+) where
     F: Future<Output = Result<Infallible>>,
 {
     let mut logged = None;
     loop {
         let Err(error) = async {
-            let socket =
-                timeout(LONGEST_SILENCE, connect(activator, daemon, path)).await.context("no answer")??;
+            let socket = timeout(LONGEST_SILENCE, connect(activator, daemon, tls, path))
+                .await
+                .context("no answer")??;
             info!(%daemon, path, "connected to the daemon");
-            logged = None;
+            (logged, *activator.link_error.lock()) = (None, None);
             talk(socket).await
         }
         .await;
         let error = error.root_cause().to_string();
+        *activator.link_error.lock() = Some(error.clone());
         if logged.replace(error.clone()).as_ref() != Some(&error) {
             warn!(%daemon, path, error, "no connection to the daemon; the last routes stand");
         }
@@ -84,13 +96,22 @@ where
     }
 }
 
-async fn connect(activator: &Activator, daemon: SocketAddr, path: &str) -> Result<Socket> {
+async fn connect(
+    activator: &Activator,
+    daemon: SocketAddr,
+    tls: Option<&Connector>,
+    path: &str,
+) -> Result<Socket> {
     let mut request = format!("ws://{daemon}{path}").into_client_request()?;
     request
         .headers_mut()
         .extend(activator.options.token.as_ref().map(|token| (AUTHORIZATION, token.header())));
     let stream = TcpStream::connect(daemon).await?;
     stream.set_nodelay(true)?;
+    let stream = match tls {
+        Some(tls) => tls.handshake(stream, Protocol::Http1, LONGEST_SILENCE / 2).await?,
+        None => Transport::Plain(stream),
+    };
     let largest = Some(feed::LARGEST_MESSAGE);
     let config = WebSocketConfig::default()
         .read_buffer_size(16 << 10)
@@ -98,6 +119,10 @@ async fn connect(activator: &Activator, daemon: SocketAddr, path: &str) -> Resul
         .max_frame_size(largest);
     match tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await {
         Ok((socket, _)) => Ok(socket),
+        Err(tungstenite::Error::Http(answer)) if tls::refusal::wants_tls(answer.headers()) => {
+            let failure = tls::Failure::plain_to_a_tls_port().noted(tls::Side::Client, Some(daemon));
+            bail!("{failure}; set --daemon-ca")
+        }
         Err(tungstenite::Error::Http(answer)) => match answer.status().as_u16() {
             401 => bail!("HTTP 401: --token is missing, or is not the daemon's activators.token"),
             status @ (200 | 404) => bail!("HTTP {status}: --daemon must be the daemon's activators.listen"),

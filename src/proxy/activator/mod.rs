@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 use super::router::{self, InServeMode, Loads, Lookup, Router};
 use super::{OnDisconnect, RouteBy, Timeouts};
 use crate::config::Token;
-use crate::net;
+use crate::net::tls::Connector;
+use crate::net::{self, Listener};
 use crate::wire::feed::ToDaemon;
 use crate::wire::reports::{self, Report};
 use views::Views;
@@ -33,6 +33,8 @@ pub struct Options {
     /// Each as `HOST:PORT`.
     pub daemons: Vec<String>,
     pub token: Option<Token>,
+    pub daemon_tls: Option<Connector>,
+    pub pod_tls: Option<Connector>,
     /// Where a Service is to send requests, if not to the address that the daemon sees.
     pub ip: Option<IpAddr>,
     pub port: u16,
@@ -52,6 +54,8 @@ pub struct Activator {
     frames: broadcast::Sender<Bytes>,
     /// How many are feeding it.
     daemons: AtomicUsize,
+    /// Why a daemon could not be reached, unless one has been since.
+    link_error: Mutex<Option<String>>,
     stop: CancellationToken,
 }
 
@@ -68,11 +72,13 @@ impl Activator {
         let frames = broadcast::Sender::new(1024);
         let (name, sender) = (options.name.clone(), frames.clone());
         let router = Router::new(routing, move |loads| report(&name, loads, &sender));
-        Arc::new(Self { options, router, views: Mutex::default(), frames, daemons: 0.into(), stop })
+        router.routes.lock().tls = options.pod_tls.clone();
+        let (views, link_error) = Default::default();
+        Arc::new(Self { options, router, views, frames, daemons: 0.into(), link_error, stop })
     }
 
     /// Returns once it has drained. It reports and follows the feed to the last, for those it holds.
-    pub async fn serve(self: Arc<Self>, requests: TcpListener, stats: TcpListener) {
+    pub async fn serve(self: Arc<Self>, requests: Listener, stats: Listener) {
         let _links: JoinSet<_> =
             self.options.daemons.iter().map(|host| link::follow(self.clone(), host.clone())).collect();
         tokio::select! {

@@ -11,6 +11,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
 use super::Activator;
+use crate::net::tls;
 use crate::proxy::{Role, Tally};
 use crate::wire::page::{self, Labels, Page};
 
@@ -24,11 +25,12 @@ pub fn router(activator: Arc<Activator>) -> Router {
 
 async fn readiness(State(activator): State<Arc<Activator>>) -> impl IntoResponse {
     if activator.stop.is_cancelled() {
-        (StatusCode::SERVICE_UNAVAILABLE, "the activator is draining\n")
+        (StatusCode::SERVICE_UNAVAILABLE, "the activator is draining\n".to_owned())
     } else if activator.router.routes.lock().is_complete {
-        (StatusCode::OK, "ok\n")
+        (StatusCode::OK, "ok\n".to_owned())
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "no daemon has sent its routes yet\n")
+        let why = activator.link_error.lock().as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+        (StatusCode::SERVICE_UNAVAILABLE, format!("no daemon has sent its routes yet{why}\n"))
     }
 }
 
@@ -49,6 +51,7 @@ async fn metrics(State(activator): State<Arc<Activator>>) -> impl IntoResponse {
     }
     page.family(DAEMONS, "Daemons whose feed this activator is connected to.");
     page.sample(DAEMONS, &Labels::default(), activator.daemons.load(Relaxed) as f64);
+    tls::telemetry::write(&mut page);
     page.process();
     ([(CONTENT_TYPE, page::CONTENT_TYPE)], page.0)
 }

@@ -17,6 +17,7 @@ use tracing::warn;
 pub use health::Verdict;
 
 use super::upstream::Upstream;
+use crate::net::tls::Connector;
 use health::{Health, PAUSE, Standing, TRIAL};
 
 /// A pod's counts change only under the limiter's lock. They are atomics so that a seat can
@@ -92,11 +93,17 @@ impl State {
 pub struct Limiter {
     state: Mutex<State>,
     most_waiting: usize,
+    /// For every pod.
+    tls: Option<Connector>,
 }
 
 impl Limiter {
     pub fn new(most_waiting: usize) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), most_waiting })
+        Self::with_tls(most_waiting, None)
+    }
+
+    pub fn with_tls(most_waiting: usize, tls: Option<Connector>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), most_waiting, tls })
     }
 
     /// Pods that stay keep their requests and connections.
@@ -105,8 +112,11 @@ impl Limiter {
         let absent = std::mem::take(&mut state.absent);
         let known = state.pods.drain(..).map(|(pod, _)| pod).chain(absent);
         let mut old: HashMap<_, _> = known.map(|pod| (pod.upstream.address, pod)).collect();
-        let new =
-            |address| Pod { upstream: Upstream::new(address), taken: 0.into(), health: Mutex::default() };
+        let new = |address| Pod {
+            upstream: Upstream::new(address, self.tls.clone()),
+            taken: 0.into(),
+            health: Mutex::default(),
+        };
         state.pods = seats
             .map(|(address, seats)| (old.remove(&address).unwrap_or_else(|| new(address).into()), seats))
             .collect();

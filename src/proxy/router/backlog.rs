@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::net::Peer;
+use crate::net::tls::Connector;
 use crate::proxy::dispatch::Dispatch;
 use crate::proxy::limiter::Limiter;
 use crate::proxy::traffic::Traffic;
@@ -55,10 +56,16 @@ pub struct Backlog {
 
 impl Backlog {
     /// Reports are due just after each whole second from `epoch`.
-    pub fn new(id: RevisionId, epoch: Instant, in_serve_mode: InServeMode, tally: Arc<Tally>) -> Self {
+    pub fn new(
+        id: RevisionId,
+        epoch: Instant,
+        in_serve_mode: InServeMode,
+        tally: Arc<Tally>,
+        tls: Option<Connector>,
+    ) -> Self {
         Self {
-            limiter: Limiter::new(MOST_HELD),
-            direct: (in_serve_mode == InServeMode::Balance).then(|| Limiter::new(MOST_HELD)),
+            limiter: Limiter::with_tls(MOST_HELD, tls.clone()),
+            direct: (in_serve_mode == InServeMode::Balance).then(|| Limiter::with_tls(MOST_HELD, tls)),
             traffic: Traffic::new(Some(id.clone()), epoch, tally),
             id,
             mode: Mode::Serve { since: None }.into(),

@@ -15,7 +15,6 @@ use arc_swap::ArcSwap;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::time::{Instant, MissedTickBehavior};
 
 pub use backlog::InServeMode;
@@ -25,7 +24,7 @@ pub use routes::{Lookup, RouteBy, Routes};
 use super::body::{self, Body};
 use super::gate::Gate;
 use super::{OnDisconnect, Role, Timeouts};
-use crate::net::Peer;
+use crate::net::{Listener, Peer};
 use crate::revision::RevisionId;
 use crate::sample::Load;
 use backlog::FIRST_REQUEST;
@@ -67,7 +66,7 @@ impl Router {
     }
 
     /// Drains when `stop` completes, and then returns. It reports to the last, for those it holds.
-    pub async fn serve(self: &Arc<Self>, listener: TcpListener, stop: impl Future<Output = ()>) {
+    pub async fn serve(self: &Arc<Self>, listener: Listener, stop: impl Future<Output = ()>) {
         let (this, gate) = (self.clone(), self.gate.load_full());
         let answer = move |request, peer| this.clone().answer(request, peer);
         tokio::select! {

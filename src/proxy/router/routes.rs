@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::backlog::{Backlog, InServeMode};
 use super::hosts::Hosts;
+use crate::net::tls::Connector;
 use crate::proxy::{Tally, headers};
 use crate::revision::{RevisionId, Route};
 use crate::scaling::Share;
@@ -38,6 +39,8 @@ pub struct Routes {
     hosts: Hosts,
     /// A revision that is not here does not exist, as far as anyone has said.
     pub is_complete: bool,
+    /// For the pods of every revision that is added.
+    pub tls: Option<Connector>,
 }
 
 impl Routes {
@@ -49,6 +52,7 @@ impl Routes {
             revisions: HashMap::new(),
             hosts: Hosts::default(),
             is_complete: false,
+            tls: None,
         }
     }
 
@@ -65,7 +69,8 @@ impl Routes {
     /// `tally` is called for a revision that is new.
     pub fn set(&mut self, route: Route, tally: impl FnOnce() -> Arc<Tally>) {
         let backlog = self.take(&route.id).unwrap_or_else(|| {
-            Backlog::new(route.id.clone(), self.epoch, self.in_serve_mode, tally()).into()
+            let tls = self.tls.as_ref().map(|it| it.for_pods_of(&route.id));
+            Backlog::new(route.id.clone(), self.epoch, self.in_serve_mode, tally(), tls).into()
         });
         backlog.follow(&route, self.share);
         self.hosts.add(&route.id, &route.hosts);

@@ -10,7 +10,6 @@ use http::header::USER_AGENT;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +22,7 @@ use super::headers::{ACTIVATOR, PROXIED_BY};
 use super::limiter::Limiter;
 use super::traffic::Traffic;
 use super::{OnDisconnect, Role, Tally, Timeouts, YOUNGEST_TO_RECONNECT};
-use crate::net::{self, Peer};
+use crate::net::{self, Listener, Peer};
 use crate::revision::RevisionId;
 use crate::scaling::QUEUE_FACTOR;
 
@@ -94,7 +93,7 @@ impl Sidecar {
     }
 
     /// Returns once it has drained. Its stats are served to the last.
-    pub async fn serve(self: Arc<Self>, requests: TcpListener, stats: TcpListener) {
+    pub async fn serve(self: Arc<Self>, requests: Listener, stats: Listener) {
         let this = self.clone();
         let answer = move |request, peer| this.clone().answer(request, peer);
         tokio::select! {

@@ -11,6 +11,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use prost::Message;
 
 use super::Sidecar;
+use crate::net::tls;
 use crate::proxy::{Role, Tally};
 use crate::wire::page::{self, Labels, Page};
 use crate::wire::queue_proxy_text;
@@ -34,6 +35,7 @@ async fn metrics(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> Res
     queue_proxy_text::encode(&stat, &mut page);
     let labels = sidecar.options.revision.as_ref().map(Labels::of).unwrap_or_default();
     Tally::write_all(&mut page, Role::Sidecar, &[(labels, &sidecar.traffic.tally)]);
+    tls::telemetry::write(&mut page);
     page.process();
     ([(CONTENT_TYPE, page::CONTENT_TYPE)], page.0).into_response()
 }
