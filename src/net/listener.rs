@@ -2,13 +2,13 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::Router;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
@@ -25,6 +25,7 @@ use tracing::warn;
 
 use super::Transport;
 use super::bind::BACKLOG;
+use super::downstream::Downstream;
 use super::peer::{Connection, Peer, noting_a_stop};
 use super::stream::Executor;
 use super::tls::{Accepted, Acceptor, refusal};
@@ -108,7 +109,7 @@ pub async fn serve_router(listener: impl Into<Listener>, router: Router) {
     };
     // No answer here is a stream. Pings or a trickle must not keep a connection, or an unread page in memory.
     let longest_exchange = Some(Limits::CONTROL.silence);
-    accept(listener.into(), Limits::CONTROL, longest_exchange, for_probes, Shutdown::default(), answer).await;
+    accept(listener.into(), Limits::CONTROL, longest_exchange, for_probes, Shutdown::default(), no_fast_path, answer).await;
 }
 
 /// Once it is told to drain, it returns when the requests under way have ended.
@@ -122,18 +123,39 @@ pub async fn serve<F, B>(
     F: Future<Output = Result<Response<B>, Infallible>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
 {
-    accept(listener.into(), limits, None, None, shutdown, answer).await;
+    accept(listener.into(), limits, None, None, shutdown, no_fast_path, answer).await;
+}
+
+/// As [`serve`], but `fast_path` has each connection first, and `answer` only what that gives back.
+pub async fn serve_with_fast_path<P, F, B>(
+    listener: Listener,
+    limits: Limits,
+    shutdown: Shutdown,
+    fast_path: impl Fn(Downstream) -> P + Clone + Send + 'static,
+    answer: impl Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
+) where
+    P: Future<Output = Option<Downstream>> + Send + 'static,
+    F: Future<Output = Result<Response<B>, Infallible>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+{
+    accept(listener, limits, None, None, shutdown, fast_path, answer).await;
+}
+
+async fn no_fast_path(client: Downstream) -> Option<Downstream> {
+    Some(client)
 }
 
 /// A connection is closed once no request has begun on it for `longest_exchange`.
-async fn accept<F, B>(
+async fn accept<P, F, B>(
     Listener { socket: listener, tls }: Listener,
     limits: Limits,
     longest_exchange: Option<Duration>,
     for_probes: Option<Router>,
     shutdown: Shutdown,
+    fast_path: impl Fn(Downstream) -> P + Clone + Send + 'static,
     answer: impl Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
 ) where
+    P: Future<Output = Option<Downstream>> + Send + 'static,
     F: Future<Output = Result<Response<B>, Infallible>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
 {
@@ -146,6 +168,7 @@ async fn accept<F, B>(
         .initial_connection_window_size(STREAM_WINDOW * limits.streams)
         // An activator's connection carries many clients, and those that give up must not cost it.
         .max_pending_accept_reset_streams(limits.streams as usize);
+    let http = Arc::new(http);
     let (draining, drain) = (shutdown.drain.clone(), shutdown.drain);
     let converse = move |stream: Transport, client| {
         let (answer, drain, began) = (answer.clone(), draining.child_token(), Arc::new(Notify::new()));
@@ -164,7 +187,9 @@ async fn accept<F, B>(
             }
         });
         let (stream, speaks_http) = Watched::new(stream, limits, shared.clone());
-        let connection = http.serve_connection_with_upgrades(TokioIo::new(stream), service).into_owned();
+        let last_call = drain.clone().cancelled_owned().then(|()| tokio::time::sleep(LAST_CALL));
+        let fast_path = fast_path(Downstream::new(stream, shared.clone(), limits.head, last_call));
+        let http = http.clone();
         async move {
             // Closing an HTTP/1 connection unannounced would lose a request that is on its way.
             let goaway = async {
@@ -181,9 +206,11 @@ async fn accept<F, B>(
                 let Some(longest) = longest_exchange else { return std::future::pending().await };
                 while timeout(longest, began.notified()).await.is_ok() {}
             };
-            let mut connection = pin!(connection);
             // A client that hangs up or talks nonsense is its own problem.
             let converse = async {
+                let Some(client) = fast_path.await else { return };
+                let stream = TokioIo::new(client.into_stream());
+                let mut connection = Box::pin(http.serve_connection_with_upgrades(stream, service));
                 tokio::select! {
                     // All but the last must be listening before a request begins.
                     biased;

@@ -4,6 +4,7 @@ pub mod backoff;
 mod bind;
 pub mod client;
 pub mod dns;
+mod downstream;
 mod early_answer;
 mod listener;
 pub mod open_files;
@@ -15,8 +16,9 @@ mod transport;
 mod watched;
 
 pub use bind::bind;
+pub use downstream::Downstream;
 pub use early_answer::ReadToTheEnd;
-pub use listener::{LARGEST_HEADER, Limits, Listener, STREAM_WINDOW, Shutdown, serve, serve_router};
+pub use listener::{LARGEST_HEADER, Limits, Listener, STREAM_WINDOW, Shutdown, serve, serve_router, serve_with_fast_path};
 pub use peer::{Cut, Peer};
 pub use stream::Stream;
 pub use transport::Transport;

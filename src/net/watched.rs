@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
@@ -32,6 +33,7 @@ pub struct Watched {
     blocked_since: Option<Instant>,
     speaks_http: Weak<()>,
     linger: Linger,
+    put_back: Bytes,
 }
 
 impl Watched {
@@ -52,9 +54,15 @@ impl Watched {
                 blocked_since,
                 speaks_http,
                 linger: Linger::default(),
+                put_back: Bytes::new(),
             },
             http,
         )
+    }
+
+    /// To be read once more.
+    pub fn put_back(&mut self, bytes: Bytes) {
+        self.put_back = bytes;
     }
 
     /// Even if what it sent before that is still unread.
@@ -119,6 +127,12 @@ impl AsyncRead for Watched {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if !self.put_back.is_empty() {
+            let length = self.put_back.len().min(buffer.remaining());
+            // Taking all of it leaves an empty one, which holds no memory.
+            buffer.put_slice(&self.put_back.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
         let before = buffer.filled().len();
         let result = Pin::new(&mut self.stream).poll_read(context, buffer);
         if result.is_pending() {

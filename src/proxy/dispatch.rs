@@ -3,18 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Response;
-use hyper::body::Incoming;
+use http::StatusCode;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Role;
-use super::headers::NOT_TAKEN;
 use super::limiter::{Denied, Limiter, Seat, Ticket, Verdict};
-use super::replay::Replay;
 use super::tally::Outcome;
 use super::traffic::InFlightGuard;
-use super::upstream::{Connection, Failed};
+use super::upstream::{Failed, Upstream};
 use crate::net::tls;
 
 /// With other pods to turn to, one that does not answer a second SYN is not waited for.
@@ -27,9 +24,31 @@ pub struct Dispatch {
     pub in_flight: InFlightGuard,
 }
 
-pub struct Answered {
-    pub response: Response<Incoming>,
-    pub connection: Connection,
+/// A request that can be sent to one pod after another.
+pub trait Outgoing: Send {
+    type Response: Send;
+
+    fn send(
+        &mut self,
+        to: &Arc<Upstream>,
+        connect_timeout: Duration,
+    ) -> impl Future<Output = Result<Self::Response, Failed>> + Send;
+
+    /// Also whether the response has the header `burstscale-not-taken`.
+    fn status(response: &Self::Response) -> (StatusCode, bool);
+
+    fn is_repeatable(&self) -> bool {
+        true
+    }
+
+    /// The client broke off its upload, which is no fault of the pod.
+    fn has_failed(&self) -> bool {
+        false
+    }
+}
+
+pub struct Answered<R> {
+    pub response: R,
     pub seat: Seat,
     pub in_flight: InFlightGuard,
 }
@@ -54,13 +73,13 @@ impl Unanswered {
 
 impl Dispatch {
     /// Once `client_gone` is cancelled, the request waits for no seat.
-    pub async fn send(
+    pub async fn send<O: Outgoing>(
         mut self,
-        request: Replay,
+        mut request: O,
         role: Role,
         timeout: Duration,
         client_gone: Option<&CancellationToken>,
-    ) -> Result<Answered, Unanswered> {
+    ) -> Result<Answered<O::Response>, Unanswered> {
         let (mut is_at_a_pod, arrived, mut ticket) = (false, Instant::now(), None);
         let connect_timeout = if role == Role::Activator { CONNECT_TIMEOUT } else { timeout };
         let mut tls_failure = None;
@@ -70,10 +89,10 @@ impl Dispatch {
                 let seat = self.acquire(&mut ticket, client_gone).await?;
                 let waited = arrived.elapsed();
                 is_at_a_pod = true;
-                let sent = seat.upstream().send(&request, connect_timeout).await;
+                let sent = request.send(seat.upstream(), connect_timeout).await;
                 // A sidecar has no other pod to turn to.
                 if role == Role::Activator && !request.has_failed() {
-                    let verdict = verdict_on(&sent);
+                    let verdict = verdict_on(sent.as_ref().map(O::status));
                     seat.record(verdict);
                     if verdict == Verdict::Refused && request.is_repeatable() {
                         if let Err(Failed::NotTaken(error)) = &sent {
@@ -83,7 +102,7 @@ impl Dispatch {
                     }
                 }
                 return match sent {
-                    Ok((response, connection)) => Ok((response, connection, seat, waited)),
+                    Ok(response) => Ok((response, seat, waited)),
                     Err(Failed::NotTaken(error)) => Err(Unanswered::upstream(&error, true)),
                     Err(Failed::Final(error)) => Err(Unanswered::upstream(&error, false)),
                 };
@@ -98,9 +117,9 @@ impl Dispatch {
             Err(Unanswered::new(Outcome::Timeout, why))
         });
         match sent {
-            Ok((response, connection, seat, waited)) => {
+            Ok((response, seat, waited)) => {
                 self.in_flight.waited(waited);
-                Ok(Answered { response, connection, seat, in_flight: self.in_flight })
+                Ok(Answered { response, seat, in_flight: self.in_flight })
             }
             Err(unanswered) => {
                 self.in_flight.fail(unanswered.outcome, &unanswered.why);
@@ -132,10 +151,10 @@ impl Dispatch {
     }
 }
 
-fn verdict_on(sent: &Result<(Response<Incoming>, Connection), Failed>) -> Verdict {
+fn verdict_on(sent: Result<(StatusCode, bool), &Failed>) -> Verdict {
     match sent {
-        Ok((response, _)) if !response.status().is_server_error() => Verdict::Answered,
-        Ok((response, _)) if response.headers().contains_key(NOT_TAKEN) => Verdict::Refused,
+        Ok((status, _)) if !status.is_server_error() => Verdict::Answered,
+        Ok((_, true)) => Verdict::Refused,
         Ok(_) => Verdict::ServerError,
         Err(Failed::NotTaken(_)) => Verdict::Refused,
         Err(Failed::Final(_)) => Verdict::HungUp,

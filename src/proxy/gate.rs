@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use http::header::ALLOW;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::Either;
@@ -18,14 +17,33 @@ use super::dispatch::{Answered, Dispatch, Unanswered};
 use super::headers::{ACTIVATOR, NOT_TAKEN, PROXIED_BY};
 use super::replay::{MOST_KEPT, Replay};
 use super::tally::Outcome;
-use super::{OnDisconnect, Role, Timeouts, headers, tunnel};
+use super::upstream::Connection;
+use super::{OnDisconnect, Role, Timeouts, fast_path, headers, tunnel};
 use crate::net::{self, Cut, Peer, Shutdown};
+
+type ByHyper = Answered<(Response<Incoming>, Connection)>;
+
+/// What sets the sidecar and the router apart.
+pub trait Admission: Send + Sync + 'static {
+    /// Counts the request and says where it may go, or else answers it.
+    fn admit<B: Send>(
+        &self,
+        request: &mut Request<B>,
+        peer: Peer,
+    ) -> impl Future<Output = Result<Dispatch, Box<Response<Body>>>> + Send;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sender {
+    Activator,
+    Client,
+}
 
 /// What all the requests of one listener have in common.
 pub struct Gate {
-    role: Role,
-    timeouts: Timeouts,
-    on_disconnect: OnDisconnect,
+    pub role: Role,
+    pub timeouts: Timeouts,
+    pub on_disconnect: OnDisconnect,
     /// Whether its clients' addresses go into `X-Forwarded-For`.
     adds_a_hop: bool,
     /// What outlives the HTTP exchange that began it: tunnels, and requests whose client has gone.
@@ -48,19 +66,24 @@ impl Gate {
 
     /// When `stop` completes it asks clients to reconnect, and after `drain_delay` it accepts no more.
     /// It returns once the requests under way have ended, or have had another response timeout to.
-    pub async fn serve<F>(
-        &self,
+    pub async fn serve(
+        self: &Arc<Self>,
         listener: net::Listener,
         stop: impl Future<Output = ()>,
         drain_delay: Duration,
-        answer: impl Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
-    ) where
-        F: Future<Output = Response<Body>> + Send + 'static,
-    {
+        admission: Arc<impl Admission>,
+    ) {
         let (shutdown, _closes) = (Shutdown::default(), self.closed.drop_guard_ref());
-        let answer = move |request, peer| answer(request, peer).map(Ok::<_, Infallible>);
+        let both = (self.clone(), admission.clone());
+        let answer = move |request, peer| {
+            let (gate, admission) = both.clone();
+            async move { Ok::<_, Infallible>(gate.answer(&*admission, request, peer).await) }
+        };
+        let gate = self.clone();
+let fast_path = move |client| fast_path::serve(gate.clone(), admission.clone(), client);
         let drained = async {
-            net::serve(listener, self.timeouts.limits(), shutdown.clone(), answer).await;
+            let limits = self.timeouts.limits();
+            net::serve_with_fast_path(listener, limits, shutdown.clone(), fast_path, answer).await;
             self.tasks.close();
             self.tasks.wait().await;
         };
@@ -77,64 +100,85 @@ impl Gate {
         }
     }
 
-    pub async fn pass(
-        self: &Arc<Self>,
+    /// For a request that hyper has read.
+    pub async fn answer(
+        &self,
+        admission: &impl Admission,
         mut request: Request<Incoming>,
-        dispatch: Dispatch,
+        peer: Peer,
     ) -> Response<Body> {
+        let dispatch = match admission.admit(&mut request, peer).await {
+            Ok(dispatch) => dispatch,
+            Err(answer) => return *answer,
+        };
+        let version = request.version();
+        // RFC 9110 has a server ignore an Upgrade in HTTP/1.0.
+        let upgrade = headers::upgrade(request.headers()).filter(|_| version == Version::HTTP_11);
+        let switch = upgrade.is_some().then(|| hyper::upgrade::on(&mut request));
+        let sender = match self.forward(&mut request, &dispatch, upgrade) {
+            Ok(sender) => sender,
+            Err(refusal) => return *refusal,
+        };
+        // An app that speaks HTTP/1 cannot refuse a request that it has begun to read.
+        let room = if self.role == Role::Sidecar && version != Version::HTTP_2 { 0 } else { MOST_KEPT };
+        let replay = Replay::new(request, room, dispatch.in_flight.peer.stream.clone());
+
+        let sent = match self.on_disconnect {
+            OnDisconnect::Cancel => dispatch.send(replay, self.role, self.timeouts.response, None).await,
+            OnDisconnect::Wait => Box::pin(self.send_detached(replay, dispatch)).await,
+        };
+        match sent {
+            Ok(answered) => self.relay(answered, version, switch),
+            Err(unanswered) => self.refusal(unanswered, sender),
+        }
+    }
+
+    /// Makes the request one for the next hop, or refuses it.
+    pub fn forward<B>(
+        &self,
+        request: &mut Request<B>,
+        dispatch: &Dispatch,
+        upgrade: Option<HeaderValue>,
+    ) -> Result<Sender, Box<Response<Body>>> {
         if request.method() == Method::CONNECT {
             let mut refusal =
                 body::refusal(StatusCode::METHOD_NOT_ALLOWED, "connect", "CONNECT is not supported");
             let others = HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS, TRACE");
             refusal.headers_mut().insert(ALLOW, others);
-            return refusal;
+            return Err(refusal.into());
         }
-        if !headers::names_one_host(&request) {
-            return body::refusal(
-                StatusCode::BAD_REQUEST,
-                "bad_host",
-                "a request must have exactly one Host",
-            );
+        if !headers::names_one_host(request) {
+            let why = "a request must have exactly one Host";
+            return Err(body::refusal(StatusCode::BAD_REQUEST, "bad_host", why).into());
         }
-        let (version, peer) = (request.version(), &dispatch.in_flight.peer);
-        // RFC 9110 has a server ignore an Upgrade in HTTP/1.0.
-        let upgrade = headers::upgrade(request.headers()).filter(|_| version == Version::HTTP_11);
-        let switch = upgrade.is_some().then(|| hyper::upgrade::on(&mut request));
-        headers::forward(&mut request, self.adds_a_hop.then(|| peer.address().ip()), peer.is_tls(), upgrade);
+        let peer = &dispatch.in_flight.peer;
+        headers::forward(request, self.adds_a_hop.then(|| peer.address().ip()), peer.is_tls(), upgrade);
         let is_from_an_activator = request.headers_mut().remove(PROXIED_BY) == Some(ACTIVATOR);
         if self.role == Role::Activator && dispatch.in_flight.is_load() {
             request.headers_mut().insert(PROXIED_BY, ACTIVATOR);
         }
-        // An app that speaks HTTP/1 cannot refuse a request that it has begun to read.
-        let room = if self.role == Role::Sidecar && version != Version::HTTP_2 { 0 } else { MOST_KEPT };
-        let replay = Replay::new(request, room, peer.stream.clone());
+        Ok(if is_from_an_activator { Sender::Activator } else { Sender::Client })
+    }
 
-        let sent = match self.on_disconnect {
-            OnDisconnect::Cancel => dispatch.send(replay, self.role, self.timeouts.response, None).await,
-            OnDisconnect::Wait => self.send_detached(replay, dispatch).await,
-        };
-        match sent {
-            Ok(answered) => self.relay(answered, version, switch),
-            Err(Unanswered { outcome, why, is_untaken }) => {
-                let mut refusal = body::refusal(status_of(outcome), outcome.name(), why);
-                if is_untaken && is_from_an_activator && self.role == Role::Sidecar {
-                    refusal.headers_mut().insert(NOT_TAKEN, HeaderValue::from_static("true"));
-                }
-                refusal
-            }
+    pub fn refusal(&self, unanswered: Unanswered, sender: Sender) -> Response<Body> {
+        let Unanswered { outcome, why, is_untaken } = unanswered;
+        let mut refusal = body::refusal(status_of(outcome), outcome.name(), why);
+        if is_untaken && sender == Sender::Activator && self.role == Role::Sidecar {
+            refusal.headers_mut().insert(NOT_TAKEN, HeaderValue::from_static("true"));
         }
+        refusal
     }
 
     /// On a task of its own, because hyper drops this future when the client goes.
-    async fn send_detached(&self, replay: Replay, dispatch: Dispatch) -> Result<Answered, Unanswered> {
+    async fn send_detached(&self, replay: Replay, dispatch: Dispatch) -> Result<ByHyper, Unanswered> {
         let (gone, role, timeout) = (CancellationToken::new(), self.role, self.timeouts.response);
         let _tells_when_dropped = gone.clone().drop_guard();
         let sent = self.tasks.spawn(async move { dispatch.send(replay, role, timeout, Some(&gone)).await });
         sent.await.unwrap_or_else(|error| Err(Unanswered::new(Outcome::UpstreamError, error)))
     }
 
-    fn relay(&self, answered: Answered, version: Version, switch: Option<OnUpgrade>) -> Response<Body> {
-        let Answered { mut response, connection, seat, mut in_flight } = answered;
+    fn relay(&self, answered: ByHyper, version: Version, switch: Option<OnUpgrade>) -> Response<Body> {
+        let Answered { response: (mut response, connection), seat, mut in_flight } = answered;
         in_flight.answered(response.status());
         in_flight.peer.stream.iter().for_each(|stream| stream.moved());
         *response.version_mut() = version;

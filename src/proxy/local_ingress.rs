@@ -102,7 +102,7 @@ impl Ingresses {
         let chosen = chosen.and_then(|it| it.cloned().ok_or_else(|| "no revision is here".to_owned()));
         async move {
             match chosen {
-                Ok(ingress) => ingress.router.clone().answer(request, peer).await,
+                Ok(ingress) => ingress.router.answer(request, peer).await,
                 Err(why) => body::refusal(StatusCode::NOT_FOUND, "unknown_revision", why),
             }
         }

@@ -4,6 +4,7 @@
 pub mod activator;
 mod body;
 mod dispatch;
+mod fast_path;
 mod gate;
 mod headers;
 mod limiter;

@@ -4,13 +4,17 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::Request;
 use http::request::Parts;
+use http::{Request, Response, StatusCode};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
+use super::dispatch::Outgoing;
+use super::headers::NOT_TAKEN;
+use super::upstream::{Connection, Failed, Upstream};
 use crate::net::Stream;
 
 /// Of a request's body, until its response begins.
@@ -67,13 +71,28 @@ impl Replay {
         }
         Some(Request::from_parts(self.head.clone(), upload))
     }
+}
 
-    pub fn is_repeatable(&self) -> bool {
+impl Outgoing for Replay {
+    type Response = (Response<Incoming>, Connection);
+
+    fn send(
+        &mut self,
+        to: &Arc<Upstream>,
+        connect_timeout: Duration,
+    ) -> impl Future<Output = Result<Self::Response, Failed>> {
+        to.send(self, connect_timeout)
+    }
+
+    fn status((response, _): &Self::Response) -> (StatusCode, bool) {
+        (response.status(), response.headers().contains_key(NOT_TAKEN))
+    }
+
+    fn is_repeatable(&self) -> bool {
         self.source.as_ref().is_none_or(|source| source.lock().kept.is_some())
     }
 
-    /// The client broke off its upload, which is no fault of the pod.
-    pub fn has_failed(&self) -> bool {
+    fn has_failed(&self) -> bool {
         self.source.as_ref().is_some_and(|source| source.lock().has_failed)
     }
 }

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::fast_path::Socket;
 use super::replay::{Replay, Upload};
 use crate::net::tls::{Connector, Protocol};
 use crate::net::{self, LARGEST_HEADER, ReadToTheEnd, STREAM_WINDOW, Transport};
@@ -36,7 +37,18 @@ type Http2 = Arc<http2::SendRequest<Upload>>;
 
 pub enum Connection {
     Own(Http1),
-    Shared { _stream: Http2 },
+    /// The fast path's.
+    Bare(Socket),
+    Shared {
+        _stream: Http2,
+    },
+}
+
+impl Connection {
+    /// A bare one is checked only when it is taken.
+    fn is_closed(&self) -> bool {
+        matches!(self, Self::Own(connection) if connection.is_closed())
+    }
 }
 
 pub enum Failed {
@@ -48,8 +60,7 @@ pub enum Failed {
 pub struct Upstream {
     pub address: SocketAddr,
     tls: Option<Connector>,
-    /// Oldest first.
-    idle: Mutex<VecDeque<(Http1, Instant)>>,
+    idle: Mutex<Idle>,
     /// Each with when it was last given out. Locked while it connects, so that a burst shares connections.
     h2: tokio::sync::Mutex<Vec<(Http2, Instant)>>,
     is_pruning: AtomicBool,
@@ -80,8 +91,11 @@ impl Upstream {
                 return Box::pin(self.send_h2(request, replay, connect_timeout)).await;
             }
             let (mut connection, is_new) = match self.take_idle() {
-                Some(connection) => (connection, false),
-                None => (Box::pin(self.connect_h1(connect_timeout)).await.map_err(Failed::NotTaken)?, true),
+                Some(Connection::Own(connection)) => (connection, false),
+                other => {
+                    drop(other);
+                    (Box::pin(self.connect_h1(connect_timeout)).await.map_err(Failed::NotTaken)?, true)
+                }
             };
             match connection.try_send_request(request).await.map_err(failed) {
                 Err(Failed::NotTaken(_)) if !is_new => {}
@@ -90,17 +104,27 @@ impl Upstream {
         }
     }
 
+    /// For the fast path, which gives it to [`Self::keep`] when a response has ended cleanly.
+    pub async fn socket(&self, connect_timeout: Duration) -> anyhow::Result<Socket> {
+        while let Some(Connection::Bare(mut socket)) = self.take_idle() {
+            if socket.is_quiet() {
+                return Ok(socket);
+            }
+        }
+        Ok(Socket::new(Box::pin(self.connect(connect_timeout)).await?.into_inner()))
+    }
+
     pub fn keep(self: &Arc<Self>, connection: Connection) {
-        if let Connection::Own(connection) = connection {
+        if !matches!(connection, Connection::Shared { .. }) {
             self.idle.lock().push_back((connection, Instant::now()));
             self.prune_later();
         }
     }
 
-    fn take_idle(&self) -> Option<Http1> {
+    fn take_idle(&self) -> Option<Connection> {
         let mut idle = self.idle.lock();
         prune(&mut idle);
-        let newest = idle.iter().rposition(|(connection, _)| connection.is_ready())?;
+        let newest = idle.iter().rposition(|(it, _)| !matches!(it, Connection::Own(it) if !it.is_ready()))?;
         idle.remove(newest).map(|(connection, _)| connection)
     }
 
@@ -189,7 +213,7 @@ impl Upstream {
     }
 }
 
-fn prune(idle: &mut VecDeque<(Http1, Instant)>) {
+fn prune(idle: &mut VecDeque<(Connection, Instant)>) {
     let now = Instant::now();
     while idle.pop_front_if(|(it, since)| it.is_closed() || now - *since > REUSE_WITHIN).is_some() {}
 }

@@ -22,7 +22,8 @@ pub use hosts::Hosts;
 pub use routes::{Lookup, RouteBy, Routes};
 
 use super::body::{self, Body};
-use super::gate::Gate;
+use super::dispatch::Dispatch;
+use super::gate::{Admission, Gate};
 use super::{OnDisconnect, Role, Timeouts};
 use crate::net::{Listener, Peer};
 use crate::revision::RevisionId;
@@ -67,36 +68,16 @@ impl Router {
 
     /// Drains when `stop` completes, and then returns. It reports to the last, for those it holds.
     pub async fn serve(self: &Arc<Self>, listener: Listener, stop: impl Future<Output = ()>) {
-        let (this, gate) = (self.clone(), self.gate.load_full());
-        let answer = move |request, peer| this.clone().answer(request, peer);
+        let gate = self.gate.load_full();
         tokio::select! {
-            () = gate.serve(listener, stop, self.options.drain_delay, answer) => {}
+            () = gate.serve(listener, stop, self.options.drain_delay, self.clone()) => {}
             never = self.keep_reporting() => match never {},
         }
     }
 
-    pub(super) async fn answer(
-        self: Arc<Self>,
-        mut request: Request<Incoming>,
-        peer: Peer,
-    ) -> Response<Body> {
-        let found = {
-            let routes = self.routes.lock();
-            routes.find(&mut request, &self.options.lookup).map_err(|why| (routes.is_complete, why))
-        };
-        match found {
-            Ok(backlog) => {
-                let report_first = || (self.report)(vec![(backlog.id.clone(), FIRST_REQUEST)]);
-                let dispatch = backlog.admit(&request, peer, report_first);
-                self.gate.load_full().pass(request, dispatch).await
-            }
-            Err((true, why)) => body::refusal(StatusCode::NOT_FOUND, "unknown_revision", why),
-            Err((false, _)) => body::refusal(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "no_routes",
-                "no daemon has sent its routes yet",
-            ),
-        }
+    /// For a router whose owner has the listener.
+    pub(super) async fn answer(&self, request: Request<Incoming>, peer: Peer) -> Response<Body> {
+        self.gate.load_full().answer(self, request, peer).await
     }
 
     /// Just as each second of the meters ends.
@@ -110,5 +91,28 @@ impl Router {
             );
             (self.report)(loads);
         }
+    }
+}
+
+impl Admission for Router {
+    async fn admit<B: Send>(
+        &self,
+        request: &mut Request<B>,
+        peer: Peer,
+    ) -> Result<Dispatch, Box<Response<Body>>> {
+        let found = {
+            let routes = self.routes.lock();
+            routes.find(request, &self.options.lookup).map_err(|why| (routes.is_complete, why))
+        };
+        let backlog = found.map_err(|(is_complete, why)| match is_complete {
+            true => body::refusal(StatusCode::NOT_FOUND, "unknown_revision", why),
+            false => body::refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "no_routes",
+                "no daemon has sent its routes yet",
+            ),
+        })?;
+        let report_first = || (self.report)(vec![(backlog.id.clone(), FIRST_REQUEST)]);
+        Ok(backlog.admit(request, peer, report_first))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use http::Request;
+use http::{HeaderName, Request};
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, InServeMode};
@@ -13,8 +13,8 @@ use crate::proxy::{Tally, headers};
 use crate::revision::{RevisionId, Route};
 use crate::scaling::Share;
 
-const NAMESPACE_HEADER: &str = "knative-serving-namespace";
-const REVISION_HEADER: &str = "knative-serving-revision";
+const NAMESPACE_HEADER: HeaderName = HeaderName::from_static("knative-serving-namespace");
+const REVISION_HEADER: HeaderName = HeaderName::from_static("knative-serving-revision");
 
 /// What in a request names its revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::USER_AGENT;
-use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{HeaderName, Request, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +16,7 @@ pub use probe::Probe;
 
 use super::body::{self, Body};
 use super::dispatch::Dispatch;
-use super::gate::Gate;
+use super::gate::{Admission, Gate};
 use super::headers::{ACTIVATOR, PROXIED_BY};
 use super::limiter::Limiter;
 use super::traffic::Traffic;
@@ -25,6 +24,9 @@ use super::{OnDisconnect, Role, Tally, Timeouts, YOUNGEST_TO_RECONNECT};
 use crate::net::{self, Listener, Peer};
 use crate::revision::RevisionId;
 use crate::scaling::QUEUE_FACTOR;
+
+const NETWORK_PROBE: HeaderName = HeaderName::from_static("k-network-probe");
+const KUBELET_PROBE: HeaderName = HeaderName::from_static("k-kubelet-probe");
 
 pub struct Options {
     pub pod_name: String,
@@ -94,39 +96,10 @@ impl Sidecar {
 
     /// Returns once it has drained. Its stats are served to the last.
     pub async fn serve(self: Arc<Self>, requests: Listener, stats: Listener) {
-        let this = self.clone();
-        let answer = move |request, peer| this.clone().answer(request, peer);
         tokio::select! {
-            () = self.gate.serve(requests, self.stop.cancelled(), self.options.drain_delay, answer) => {}
+            () = self.gate.serve(requests, self.stop.cancelled(), self.options.drain_delay, self.clone()) => {}
             () = net::serve_router(stats, stats::router(self.clone())) => {}
         }
-    }
-
-    async fn answer(self: Arc<Self>, request: Request<Incoming>, peer: Peer) -> Response<Body> {
-        let headers = request.headers();
-        if let Some(probe) = headers.get("k-network-probe") {
-            return match probe.as_bytes() {
-                b"queue" => Box::pin(self.readiness()).await,
-                _ => body::refusal(StatusCode::BAD_REQUEST, "unknown_probe", "K-Network-Probe must be queue"),
-            };
-        }
-        let is_kubelet = headers.contains_key("k-kubelet-probe")
-            || headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"kube-probe/"));
-        let dispatch = if is_kubelet {
-            let in_flight = self.traffic.begin_unmetered(&request, peer);
-            Dispatch { limiter: self.unlimited.clone(), seat: None, in_flight }
-        } else {
-            let (is_proxied, seat) =
-                (headers.get(PROXIED_BY) == Some(&ACTIVATOR), self.limiter.try_acquire());
-            if is_proxied {
-                *self.proxied_at.lock() = Some(Instant::now());
-            } else if self.is_on_the_old_path(&peer, seat.is_none()) {
-                peer.ask_to_reconnect();
-            }
-            let (in_flight, _) = self.traffic.begin(&request, peer, is_proxied);
-            Dispatch { limiter: self.limiter.clone(), seat, in_flight }
-        };
-        self.gate.pass(request, dispatch).await
     }
 
     /// For a client that comes directly. Nobody tells a sidecar the mode, but an activator's request
@@ -148,5 +121,35 @@ impl Sidecar {
                 body::refusal(StatusCode::SERVICE_UNAVAILABLE, "not_ready", why)
             }
         }
+    }
+}
+
+impl Admission for Sidecar {
+    async fn admit<B: Send>(
+        &self,
+        request: &mut Request<B>,
+        peer: Peer,
+    ) -> Result<Dispatch, Box<Response<Body>>> {
+        let headers = request.headers();
+        if let Some(probe) = headers.get(NETWORK_PROBE) {
+            return Err(Box::new(match probe.as_bytes() {
+                b"queue" => Box::pin(self.readiness()).await,
+                _ => body::refusal(StatusCode::BAD_REQUEST, "unknown_probe", "K-Network-Probe must be queue"),
+            }));
+        }
+        let is_kubelet = headers.contains_key(KUBELET_PROBE)
+            || headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"kube-probe/"));
+        if is_kubelet {
+            let in_flight = self.traffic.begin_unmetered(request, peer);
+            return Ok(Dispatch { limiter: self.unlimited.clone(), seat: None, in_flight });
+        }
+        let (is_proxied, seat) = (headers.get(PROXIED_BY) == Some(&ACTIVATOR), self.limiter.try_acquire());
+        if is_proxied {
+            *self.proxied_at.lock() = Some(Instant::now());
+        } else if self.is_on_the_old_path(&peer, seat.is_none()) {
+            peer.ask_to_reconnect();
+        }
+        let (in_flight, _) = self.traffic.begin(request, peer, is_proxied);
+        Ok(Dispatch { limiter: self.limiter.clone(), seat, in_flight })
     }
 }

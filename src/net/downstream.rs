@@ -1,0 +1,110 @@
+//! A client's connection before hyper has it, for a proxy that carries the simplest requests itself.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::peer::{Connection, Peer};
+use super::watched::Watched;
+
+/// For each read. Only the pages that are filled take memory.
+const ROOM: usize = 16 << 10;
+
+pub struct Downstream {
+    stream: Watched,
+    /// What has been read, and is no request's yet.
+    pub unread: Vec<u8>,
+    connection: Arc<Connection>,
+    head_limit: Duration,
+    /// Kept, since putting a timer off costs less than setting one.
+    head_is_late: Pin<Box<Sleep>>,
+    last_call: BoxFuture<'static, ()>,
+}
+
+impl Downstream {
+    /// Once `last_call` completes, no further request is waited for.
+    pub(super) fn new(
+        stream: Watched,
+        connection: Arc<Connection>,
+        head_limit: Duration,
+        last_call: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        let head_is_late = Box::pin(sleep(head_limit));
+        Self {
+            stream,
+            unread: Vec::new(),
+            connection,
+            head_limit,
+            head_is_late,
+            last_call: last_call.boxed(),
+        }
+    }
+
+    /// For hyper, which reads `unread` first.
+    pub(super) fn into_stream(mut self) -> Watched {
+        self.stream.put_back(self.unread.into());
+        self.stream
+    }
+
+    /// For a request that begins now.
+    pub fn peer(&self) -> Peer {
+        Peer::new(self.connection.clone())
+    }
+
+    pub fn is_to_reconnect(&self) -> bool {
+        self.connection.reconnect.is_cancelled()
+    }
+
+    /// Starts the time for the next request's headers.
+    pub fn request_has_ended(&mut self) {
+        if let Some(deadline) = Instant::now().checked_add(self.head_limit) {
+            self.head_is_late.as_mut().reset(deadline);
+        }
+    }
+
+    /// Adds to `unread`, or says that the connection is at its end.
+    pub async fn read_more(&mut self) -> bool {
+        tokio::select! {
+            biased;
+            is_open = read(&mut self.stream, &mut self.unread) => is_open,
+            () = &mut self.head_is_late => false,
+            () = &mut self.last_call => false,
+        }
+    }
+
+    /// Completes when the client has hung up, or has been cut off.
+    pub async fn gone(&mut self) {
+        if self.unread.is_empty() && !read(&mut self.stream, &mut self.unread).await {
+            return;
+        }
+        // Its next request is here, and no more is read. A flush still holds it to the limits.
+        poll_fn(|context| match Pin::new(&mut self.stream).poll_flush(context) {
+            Poll::Ready(Err(_)) => Poll::Ready(()),
+            _ => Poll::Pending,
+        })
+        .await;
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await?;
+        self.stream.flush().await
+    }
+
+    pub async fn close(&mut self) {
+        // It fails only if the client has gone.
+        let _ = self.stream.shutdown().await;
+    }
+}
+
+async fn read(stream: &mut Watched, unread: &mut Vec<u8>) -> bool {
+    unread.reserve(ROOM);
+    stream.read_buf(unread).await.is_ok_and(|length| length > 0)
+}

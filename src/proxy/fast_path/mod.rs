@@ -1,0 +1,230 @@
+//! HTTP/1.1 requests that come whole and ask for nothing special, carried without hyper.
+//!
+//! One task reads the request, writes it to the pod and relays the answer. That spares hyper's server,
+//! its client, and the channels between them, which cost more than all of nginx. The rules are the gate's all
+//! the same. At the first request of another kind, hyper gets the connection with that request unread.
+
+mod framing;
+mod request;
+mod response;
+mod socket;
+#[cfg(test)]
+mod tests;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use tokio_util::sync::CancellationToken;
+
+pub use socket::Socket;
+
+use super::OnDisconnect;
+use super::body::Body;
+use super::dispatch::{Answered, Outgoing};
+use super::gate::{Admission, Gate};
+use super::upstream::{Connection, Failed, Upstream};
+use crate::net::{Downstream, LARGEST_HEADER};
+use request::Parsed;
+use response::Head;
+
+/// In a request or a response, as in hyper.
+const MOST_HEADERS: usize = 100;
+/// What a connection's buffer may keep between requests.
+const KEPT: usize = 16 << 10;
+
+/// Gives the connection back if it has come to a request that is for hyper.
+pub async fn serve(
+    gate: Arc<Gate>,
+    admission: Arc<impl Admission>,
+    mut client: Downstream,
+) -> Option<Downstream> {
+    let mut exchange = Exchange::default();
+    loop {
+        let mut seen = 0;
+        let is_last = loop {
+            // Only the end of a line can complete the headers, so a trickle is not parsed at every byte.
+            if seen == 0 || client.unread.len() >= LARGEST_HEADER || client.unread[seen..].contains(&b'\n') {
+                match request::parse(&client.unread, &mut exchange.request) {
+                    Parsed::Whole { length, is_last } => {
+                        client.unread.drain(..length);
+                        break is_last;
+                    }
+                    Parsed::Partial => {}
+                    Parsed::Other => return Some(client),
+                }
+            }
+            seen = client.unread.len();
+            if !client.read_more().await {
+                Box::pin(client.close()).await;
+                return None;
+            }
+        };
+        if exchange.carry(&gate, &*admission, &mut client, is_last).await.ok()? == Next::Close {
+            Box::pin(client.close()).await;
+            return None;
+        }
+        client.request_has_ended();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    Request,
+    Close,
+}
+
+/// Room that one connection's requests use in turn.
+#[derive(Default)]
+struct Exchange {
+    request: Request<bytes::Bytes>,
+    to_pod: Vec<u8>,
+    to_client: Vec<u8>,
+}
+
+/// The answer is incomplete, and the client must see that by the end of its connection.
+struct Broken;
+
+impl Exchange {
+    async fn carry(
+        &mut self,
+        gate: &Gate,
+        admission: &impl Admission,
+        client: &mut Downstream,
+        is_last: bool,
+    ) -> Result<Next, Broken> {
+        let next = match self.send(gate, admission, client).await? {
+            Ok(answered) => self.relay(answered, client, is_last).await?,
+            Err(ours) => {
+                let (head, body) = ours.into_parts();
+                let body = Box::pin(body.collect()).await.map_err(|_| Broken)?.to_bytes();
+                response::of_our_own(&head, body.len(), &mut self.to_client);
+                let next = self.end_the_head(client, is_last);
+                if self.request.method() != Method::HEAD {
+                    self.to_client.extend_from_slice(&body);
+                }
+                next
+            }
+        };
+        client.write(&self.to_client).await.map_err(|_| Broken)?;
+        for buffer in [&mut self.to_client, &mut self.to_pod] {
+            buffer.clear();
+            buffer.shrink_to(KEPT);
+        }
+        Ok(next)
+    }
+
+    /// Gives the pod's answer, with its head in `to_client`, or else an answer of our own.
+    async fn send(
+        &mut self,
+        gate: &Gate,
+        admission: &impl Admission,
+        client: &mut Downstream,
+    ) -> Result<Result<Answered<Begun>, Box<Response<Body>>>, Broken> {
+        let admitted = admission.admit(&mut self.request, client.peer()).await;
+        let forwarded = admitted.and_then(|it| Ok((gate.forward(&mut self.request, &it, None)?, it)));
+        let (sender, dispatch) = match forwarded {
+            Ok(forwarded) => forwarded,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        request::encode(&self.request, &mut self.to_pod);
+        let is_head = self.request.method() == Method::HEAD;
+        let whole = Whole { bytes: &self.to_pod, is_head, to_client: &mut self.to_client };
+        let gone = (gate.on_disconnect == OnDisconnect::Wait).then(CancellationToken::new);
+        let mut sent = pin!(dispatch.send(whole, gate.role, gate.timeouts.response, gone.as_ref()));
+        tokio::select! {
+            biased;
+            sent = &mut sent => return Ok(sent.map_err(|unanswered| gate.refusal(unanswered, sender).into())),
+            () = client.gone() => {}
+        }
+        if let Some(gone) = &gone {
+            gone.cancel();
+            drop(sent.await);
+        }
+        Err(Broken)
+    }
+
+    /// Leaves the last piece in `to_client`, so that the seat is free by the time that the client has it.
+    async fn relay(
+        &mut self,
+        answered: Answered<Begun>,
+        client: &mut Downstream,
+        is_last: bool,
+    ) -> Result<Next, Broken> {
+        let Answered { response: Begun { mut socket, mut head }, seat, mut in_flight } = answered;
+        in_flight.answered(head.status);
+        let next = self.end_the_head(client, is_last);
+        loop {
+            let used = head.framing.relay(&socket.unread, &mut self.to_client).map_err(|_| Broken)?;
+            socket.unread.drain(..used);
+            if head.framing.has_ended() {
+                if head.is_reusable && socket.unread.is_empty() {
+                    seat.upstream().keep(Connection::Bare(socket));
+                }
+                return Ok(next);
+            }
+            client.write(&self.to_client).await.map_err(|_| Broken)?;
+            self.to_client.clear();
+            let length = tokio::select! {
+                biased;
+                read = socket.read() => read.map_err(|_| Broken)?,
+                () = client.gone() => return Err(Broken),
+            };
+            if length == 0 {
+                return head.framing.close(&mut self.to_client).map(|()| next).map_err(|_| Broken);
+            }
+            in_flight.progressed();
+        }
+    }
+
+    fn end_the_head(&mut self, client: &Downstream, is_last: bool) -> Next {
+        let is_last = is_last || client.is_to_reconnect();
+        self.to_client.extend_from_slice(if is_last { b"connection: close\r\n\r\n" } else { b"\r\n" });
+        if is_last { Next::Close } else { Next::Request }
+    }
+}
+
+/// A request as it goes to a pod.
+struct Whole<'a> {
+    bytes: &'a [u8],
+    is_head: bool,
+    to_client: &'a mut Vec<u8>,
+}
+
+/// A response whose head has been read.
+struct Begun {
+    socket: Socket,
+    head: Head,
+}
+
+impl Outgoing for Whole<'_> {
+    type Response = Begun;
+
+    async fn send(&mut self, to: &Arc<Upstream>, connect_timeout: Duration) -> Result<Begun, Failed> {
+        let mut socket = to.socket(connect_timeout).await.map_err(Failed::NotTaken)?;
+        let head = self.exchange(&mut socket).await.map_err(Failed::Final)?;
+        Ok(Begun { socket, head })
+    }
+
+    fn status(response: &Begun) -> (StatusCode, bool) {
+        (response.head.status, response.head.is_not_taken)
+    }
+}
+
+impl Whole<'_> {
+    async fn exchange(&mut self, socket: &mut Socket) -> Result<Head> {
+        socket.write(self.bytes).await?;
+        loop {
+            ensure!(socket.read().await? > 0, "connection closed before message completed");
+            let (used, head) = response::rewrite(&socket.unread, self.is_head, self.to_client)
+                .context("the response is not HTTP")?;
+            socket.unread.drain(..used);
+            if let Some(head) = head {
+                return Ok(head);
+            }
+        }
+    }
+}
