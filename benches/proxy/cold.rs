@@ -62,7 +62,7 @@ fn held(options: &Options, startup: Duration, idle: Duration, way: Way) -> Resul
     let daemon = servers::daemon(&options.program, revision)?;
     let activator = match way {
         Way::FrontDoor => None,
-        Way::Activator => Some(servers::activator(&options.program, &daemon)?),
+        Way::Activator => Some(servers::activator(&options.program, &daemon, &[])?),
     };
     thread::sleep(idle);
 

@@ -33,11 +33,19 @@ pub fn get(address: SocketAddr, path: &str) -> Result<()> {
 }
 
 pub fn until_ok(address: SocketAddr, path: &str) -> Result<()> {
+    until(|| get(address, path)).with_context(|| format!("no 200 from {address} in {PATIENCE:?}"))
+}
+
+pub fn until_listening(address: SocketAddr) -> Result<()> {
+    until(|| Ok(TcpStream::connect(address).map(drop)?)).with_context(|| format!("{address} is not open"))
+}
+
+fn until(succeeds: impl Fn() -> Result<()>) -> Result<()> {
     let began = Instant::now();
     loop {
-        match get(address, path) {
+        match succeeds() {
             Err(_) if began.elapsed() < PATIENCE => thread::sleep(RETRY),
-            result => return result.with_context(|| format!("no 200 from {address} in {PATIENCE:?}")),
+            result => return result,
         }
     }
 }

@@ -1,7 +1,8 @@
-//! What the sidecar and the activator cost beside nginx, and what holding adds to a cold start.
+//! What the sidecar and the activator cost beside nginx and HAProxy, and what holding adds to a cold start.
 //! docs/performance.md gives the method.
 
 mod cold;
+mod events;
 mod http;
 mod load;
 mod report;
@@ -9,28 +10,35 @@ mod servers;
 #[path = "../support/mod.rs"]
 #[allow(dead_code, reason = "each benchmark uses a part of it")]
 mod support;
+mod work;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, value_parser};
 
-/// Measures the sidecar and the activator beside nginx on loopback. Needs nginx and wrk
+/// Measures the sidecar and the activator beside nginx and HAProxy on loopback. Needs those, wrk and h2load
 #[derive(Parser)]
 struct Options {
+    /// The kinds of load
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "http1,tls,h2c,events")]
+    work: Vec<work::Work>,
     /// Rounds of load; in each, every proxy has one turn
     #[arg(long, default_value_t = 7, value_parser = value_parser!(u32).range(1..=1000))]
     rounds: u32,
     /// Length of one turn
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=3600))]
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=3600))]
     seconds: u32,
     /// Cold starts by each way
-    #[arg(long, default_value_t = 15, value_parser = value_parser!(u32).range(1..=1000))]
+    #[arg(long, default_value_t = 15, value_parser = value_parser!(u32).range(0..=1000))]
     starts: u32,
     /// The program to measure, to compare two builds
     #[arg(long, default_value = env!("CARGO_BIN_EXE_burstscale"), hide_default_value = true)]
     program: PathBuf,
-    /// The baseline, which is also the upstream
+    /// A baseline
+    #[arg(long, default_value = "/usr/sbin/haproxy")]
+    haproxy: PathBuf,
+    /// A baseline, which is also the upstream
     #[arg(long, default_value = "/usr/sbin/nginx")]
     nginx: PathBuf,
     /// Passed by Cargo
@@ -43,9 +51,14 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let options = Options::parse();
-    eprintln!("measuring {} rounds of load", options.rounds);
-    println!("{}\n", report::load(&load::measure(&options)?));
-    eprintln!("measuring {} cold starts", options.starts);
-    println!("{}", report::cold(&cold::measure(&options)?));
+    // First, since the load leaves the benchmark on one core.
+    if options.starts > 0 {
+        eprintln!("measuring {} cold starts", options.starts);
+        println!("{}\n", report::cold(&cold::measure(&options)?));
+    }
+    for &work in &options.work {
+        eprintln!("measuring {} rounds of {}", options.rounds, work.name());
+        println!("{}\n", report::load(work, &load::measure(&options, work)?));
+    }
     Ok(())
 }

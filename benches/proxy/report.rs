@@ -2,20 +2,24 @@
 
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 
-use crate::{cold::Added, load::Figures};
+use crate::{cold::Added, load::Figures, work::Work};
 
-pub fn load(proxies: &[Figures; 3]) -> Table {
-    let [nginx, ..] = proxies;
-    let mut table =
-        table(&["median (least to most)", "µs of CPU a request", "ratio to nginx", "requests", "peak MiB"]);
+/// The first two are the baselines. A ratio is taken within a round.
+pub fn load(work: Work, proxies: &[Figures]) -> Table {
+    let header = [work.name(), "µs of CPU each", "ratio to nginx", "ratio to HAProxy", "p99 ms", "peak MiB"];
+    let mut table = table(&header);
     for Figures { name, turns, memory } in proxies {
-        let costs = turns.iter().map(|turn| turn.cpu_micros_per_request);
-        let ratios = costs.clone().zip(&nginx.turns).map(|(cost, base)| cost / base.cpu_micros_per_request);
+        let costs = || turns.iter().map(|turn| turn.cpu_micros_each);
+        let ratio = |base: &Figures| {
+            spread(costs().zip(&base.turns).map(|(cost, base)| cost / base.cpu_micros_each).collect(), 2)
+        };
+        let p99: Option<Vec<f64>> = turns.iter().map(|turn| turn.p99_millis).collect();
         table.add_row([
             (*name).to_owned(),
-            spread(costs.collect(), 1),
-            spread(ratios.collect(), 2),
-            turns.iter().map(|turn| turn.requests).sum::<f64>().to_string(),
+            spread(costs().collect(), 1),
+            ratio(&proxies[0]),
+            ratio(&proxies[1]),
+            p99.map(|it| spread(it, 2)).unwrap_or_default(),
             format!("{:.1}", memory.peak_mib),
         ]);
     }
@@ -35,7 +39,7 @@ fn table(header: &[&str]) -> Table {
     table
 }
 
-/// `values` is not empty: the options ask for at least one round and one start.
+/// The median, with the least and the most. `values` is not empty: the options ask for at least one round and one start.
 fn spread(mut values: Vec<f64>, decimals: usize) -> String {
     values.sort_by(f64::total_cmp);
     let last = values.len() - 1;

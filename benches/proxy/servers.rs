@@ -11,8 +11,9 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use crate::{
-    http::{free_address, until_ok},
+    http::{HOST, free_address, until_listening, until_ok},
     support::process::{Guard, spawn_listening},
+    work::Work,
 };
 
 /// Far above the connections, so that every request is counted against a limit and none waits.
@@ -24,48 +25,112 @@ pub struct Server {
     _files: Option<TempDir>,
 }
 
-pub fn upstream(program: &Path) -> Result<Server> {
-    nginx(program, "", r#"return 200 "hello\n";"#)
+/// Self-signed, which the load's client does not check.
+pub struct Certificate {
+    /// The certificate and then its key.
+    pem: String,
+    _files: TempDir,
 }
 
-pub fn nginx_proxy(program: &Path, upstream: SocketAddr) -> Result<Server> {
-    nginx(
-        program,
-        &format!("upstream app {{ server {upstream}; keepalive 64; keepalive_requests 1000000000; }}"),
-        r#"proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection "";"#,
-    )
+impl Certificate {
+    pub fn new() -> Result<Self> {
+        let (files, made) = (tempfile::tempdir()?, rcgen::generate_simple_self_signed([HOST.to_owned()])?);
+        let pem = files.path().join("both.pem");
+        fs::write(&pem, made.cert.pem() + &made.signing_key.serialize_pem())?;
+        Ok(Self { pem: pem.display().to_string(), _files: files })
+    }
+
+    pub fn flags(&self) -> Vec<&str> {
+        vec!["--tls-cert", &self.pem, "--tls-key", &self.pem, "--plain-stats"]
+    }
+}
+
+pub fn upstream(program: &Path, work: Work) -> Result<Server> {
+    nginx(program, "", if work == Work::H2c { "http2" } else { "" }, r#"return 200 "hello\n";"#)
+}
+
+pub fn nginx_proxy(
+    program: &Path,
+    work: Work,
+    upstream: SocketAddr,
+    certificate: &Certificate,
+) -> Result<Server> {
+    const PASS: &str = r#"proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection "";"#;
+    let http = format!(
+        "upstream app {{ server {upstream}; keepalive 64; keepalive_requests 1000000000; }}
+        ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_protocols TLSv1.3;",
+        pem = certificate.pem
+    );
+    match work {
+        Work::Http1 => nginx(program, &http, "", PASS),
+        Work::Tls => nginx(program, &http, "ssl", PASS),
+        // Its only way to speak HTTP/2 to an upstream.
+        Work::H2c => nginx(program, &http, "http2", "grpc_pass grpc://app;"),
+        Work::Events => nginx(program, &http, "", &format!("{PASS} proxy_buffering off;")),
+    }
+}
+
+pub fn haproxy(
+    program: &Path,
+    work: Work,
+    upstream: SocketAddr,
+    certificate: &Certificate,
+) -> Result<Server> {
+    let (files, address) = (tempfile::tempdir()?, free_address()?);
+    let (front, back) = match work {
+        Work::Http1 => (String::new(), ""),
+        Work::Tls => (format!("ssl crt {}", certificate.pem), ""),
+        Work::H2c => ("proto h2".to_owned(), "proto h2"),
+        // Or it would hold events back to send several at once.
+        Work::Events => ("\n option http-no-delay".to_owned(), ""),
+    };
+    let config = format!(
+        "global\n nbthread 1\n maxconn 1000
+        listen app\n mode http\n timeout client 1h\n timeout server 1h\n timeout connect 5s\n http-reuse always
+        bind {address} {front}\n server app {upstream} {back}\n"
+    );
+    let path = files.path().join("haproxy.cfg");
+    fs::write(&path, config)?;
+    let guard = Guard::spawn(Command::new(program).args(["-db", "-q", "-f"]).arg(path).stdin(Stdio::null()))?;
+    until_listening(address)?;
+    Ok(Server { guard, address, _files: Some(files) })
 }
 
 /// Without a master, the process that is started is the one worker.
-fn nginx(program: &Path, http: &str, location: &str) -> Result<Server> {
+fn nginx(program: &Path, http: &str, listen: &str, location: &str) -> Result<Server> {
     let (files, address) = (tempfile::tempdir()?, free_address()?);
     let config = format!(
         "daemon off; master_process off; pid nginx.pid;
-        events {{}}
+        events {{ worker_connections 1024; }}
         http {{
             access_log off; keepalive_requests 1000000000;
             client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
             uwsgi_temp_path .; scgi_temp_path .;
             {http}
-            server {{ listen {address}; location / {{ {location} }} }}
+            server {{ listen {address} {listen}; location / {{ {location} }} }}
         }}"
     );
     fs::write(files.path().join("nginx.conf"), config)?;
     let mut command = Command::new(program);
     command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(files.path()).stdin(Stdio::null());
     let guard = Guard::spawn(&mut command)?;
-    until_ok(address, "/")?;
+    until_listening(address)?;
     Ok(Server { guard, address, _files: Some(files) })
 }
 
 /// Also returns where it serves its load.
-pub fn sidecar(program: &Path, upstream: SocketAddr) -> Result<(Server, SocketAddr)> {
+pub fn sidecar(program: &Path, upstream: SocketAddr, flags: &[&str]) -> Result<(Server, SocketAddr)> {
     let (upstream, limit) = (upstream.to_string(), HARD_LIMIT.to_string());
-    proxy(Command::new(program).args(["sidecar", "--upstream", &upstream, "--container-concurrency", &limit]))
+    proxy(
+        Command::new(program)
+            .args(["sidecar", "--upstream", &upstream, "--container-concurrency", &limit])
+            .args(flags),
+    )
 }
 
-pub fn activator(program: &Path, daemon: &Server) -> Result<Server> {
-    Ok(proxy(Command::new(program).args(["activator", "--daemon", &daemon.address.to_string()]))?.0)
+pub fn activator(program: &Path, daemon: &Server, flags: &[&str]) -> Result<Server> {
+    Ok(proxy(Command::new(program).args(["activator", "--daemon", &daemon.address.to_string()]).args(flags))?
+        .0)
 }
 
 fn proxy(command: &mut Command) -> Result<(Server, SocketAddr)> {

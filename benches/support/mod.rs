@@ -1,5 +1,6 @@
 //! What the benchmarks share. They read `/proc`, so they run on Linux only.
 
+pub mod cores;
 pub mod process;
 pub mod usage;
 
