@@ -4,12 +4,11 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::{
-    Options, events,
+    Options,
+    cores::{Core, pin},
+    events,
     servers::{self, Certificate, Server},
-    support::{
-        cores::{Core, pin},
-        usage::{self, Memory},
-    },
+    support::usage::{self, Memory},
     work::Work,
 };
 

@@ -2,6 +2,8 @@
 //! docs/performance.md gives the method.
 
 mod cold;
+#[path = "../support/cores.rs"]
+mod cores;
 mod events;
 mod http;
 mod load;

@@ -1,6 +1,5 @@
 //! What the benchmarks share. They read `/proc`, so they run on Linux only.
 
-pub mod cores;
 pub mod process;
 pub mod usage;
 

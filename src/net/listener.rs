@@ -109,7 +109,16 @@ pub async fn serve_router(listener: impl Into<Listener>, router: Router) {
     };
     // No answer here is a stream. Pings or a trickle must not keep a connection, or an unread page in memory.
     let longest_exchange = Some(Limits::CONTROL.silence);
-    accept(listener.into(), Limits::CONTROL, longest_exchange, for_probes, Shutdown::default(), no_fast_path, answer).await;
+    accept(
+        listener.into(),
+        Limits::CONTROL,
+        longest_exchange,
+        for_probes,
+        Shutdown::default(),
+        no_fast_path,
+        answer,
+    )
+    .await;
 }
 
 /// Once it is told to drain, it returns when the requests under way have ended.

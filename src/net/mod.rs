@@ -18,7 +18,9 @@ mod watched;
 pub use bind::bind;
 pub use downstream::Downstream;
 pub use early_answer::ReadToTheEnd;
-pub use listener::{LARGEST_HEADER, Limits, Listener, STREAM_WINDOW, Shutdown, serve, serve_router, serve_with_fast_path};
+pub use listener::{
+    LARGEST_HEADER, Limits, Listener, STREAM_WINDOW, Shutdown, serve, serve_router, serve_with_fast_path,
+};
 pub use peer::{Cut, Peer};
 pub use stream::Stream;
 pub use transport::Transport;

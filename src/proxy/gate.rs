@@ -80,7 +80,7 @@ impl Gate {
             async move { Ok::<_, Infallible>(gate.answer(&*admission, request, peer).await) }
         };
         let gate = self.clone();
-let fast_path = move |client| fast_path::serve(gate.clone(), admission.clone(), client);
+        let fast_path = move |client| fast_path::serve(gate.clone(), admission.clone(), client);
         let drained = async {
             let limits = self.timeouts.limits();
             net::serve_with_fast_path(listener, limits, shutdown.clone(), fast_path, answer).await;

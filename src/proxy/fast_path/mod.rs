@@ -7,7 +7,6 @@
 mod framing;
 mod request;
 mod response;
-mod socket;
 #[cfg(test)]
 mod tests;
 
@@ -15,18 +14,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
-
-pub use socket::Socket;
 
 use super::OnDisconnect;
 use super::body::Body;
 use super::dispatch::{Answered, Outgoing};
 use super::gate::{Admission, Gate};
-use super::upstream::{Connection, Failed, Upstream};
+use super::upstream::{Connection, Failed, Http1, Socket, Upstream};
 use crate::net::{Downstream, LARGEST_HEADER};
 use request::Parsed;
 use response::Head;
@@ -162,7 +159,7 @@ impl Exchange {
             socket.unread.drain(..used);
             if head.framing.has_ended() {
                 if head.is_reusable && socket.unread.is_empty() {
-                    seat.upstream().keep(Connection::Bare(socket));
+                    seat.upstream().keep(Connection::Own(Http1::Bare(socket)));
                 }
                 return Ok(next);
             }
@@ -219,8 +216,7 @@ impl Whole<'_> {
         socket.write(self.bytes).await?;
         loop {
             ensure!(socket.read().await? > 0, "connection closed before message completed");
-            let (used, head) = response::rewrite(&socket.unread, self.is_head, self.to_client)
-                .context("the response is not HTTP")?;
+            let (used, head) = response::rewrite(&socket.unread, self.is_head, self.to_client)?;
             socket.unread.drain(..used);
             if let Some(head) = head {
                 return Ok(head);

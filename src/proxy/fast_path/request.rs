@@ -61,8 +61,8 @@ fn fill_in(
         let name = HeaderName::from_bytes(header.name.as_bytes()).ok()?;
         if name == TRANSFER_ENCODING || name == UPGRADE || name == EXPECT || name == TE {
             return None;
-        } else if name == CONTENT_LENGTH && body_length.replace(content_length(header.value)?).is_some() {
-            return None;
+        } else if name == CONTENT_LENGTH {
+            body_length.replace(content_length(header.value)?).is_none().then_some(())?;
         } else if name == CONNECTION {
             for option in items(header.value) {
                 let closes = option.eq_ignore_ascii_case(b"close");

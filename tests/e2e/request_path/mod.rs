@@ -10,6 +10,7 @@ mod client;
 mod connections;
 mod counts;
 mod cuts;
+mod fast_path;
 mod feed;
 mod proxy;
 mod sidecar_endings;

@@ -2,25 +2,31 @@
 //!
 //! A general pool would not say for certain whether a request that failed had been sent.
 
-use std::collections::VecDeque;
+mod http1;
+mod socket;
+
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
+use http::header::UPGRADE;
 use http::{Request, Response, Version};
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::fast_path::Socket;
+pub use http1::Http1;
+pub use socket::Socket;
+
 use super::replay::{Replay, Upload};
 use crate::net::tls::{Connector, Protocol};
 use crate::net::{self, LARGEST_HEADER, ReadToTheEnd, STREAM_WINDOW, Transport};
+use http1::{Driven, Idle};
 
 /// Shorter than any common server keeps an idle connection (gunicorn: 2 s). A request that crosses
 /// the server's closing is lost, since it may not be sent again.
@@ -31,24 +37,12 @@ const STREAMS_PER_CONNECTION: usize = 100;
 /// Of one request by one h2c server, before that counts as a refused connection.
 const MOST_REFUSALS: u32 = 5;
 
-type Http1 = http1::SendRequest<Upload>;
 /// Each request under way has a reference, which is how they are counted.
 type Http2 = Arc<http2::SendRequest<Upload>>;
 
 pub enum Connection {
     Own(Http1),
-    /// The fast path's.
-    Bare(Socket),
-    Shared {
-        _stream: Http2,
-    },
-}
-
-impl Connection {
-    /// A bare one is checked only when it is taken.
-    fn is_closed(&self) -> bool {
-        matches!(self, Self::Own(connection) if connection.is_closed())
-    }
+    Shared { _stream: Http2 },
 }
 
 pub enum Failed {
@@ -90,42 +84,53 @@ impl Upstream {
                 // Boxed, as is connecting, so that the usual request does not carry their size.
                 return Box::pin(self.send_h2(request, replay, connect_timeout)).await;
             }
-            let (mut connection, is_new) = match self.take_idle() {
-                Some(Connection::Own(connection)) => (connection, false),
-                other => {
-                    drop(other);
-                    (Box::pin(self.connect_h1(connect_timeout)).await.map_err(Failed::NotTaken)?, true)
-                }
+            let (idle, may_upgrade) = (self.idle.lock().take(), request.headers().contains_key(UPGRADE));
+            let is_new = idle.is_none();
+            let mut driven = match idle {
+                Some(Http1::Driven(driven)) if !may_upgrade => driven,
+                other => match Box::pin(self.drive(other, may_upgrade, connect_timeout)).await {
+                    Ok(driven) => driven,
+                    Err(_) if !is_new => continue,
+                    Err(error) => return Err(Failed::NotTaken(error)),
+                },
             };
-            match connection.try_send_request(request).await.map_err(failed) {
+            match driven.sender.try_send_request(request).await.map_err(failed) {
                 Err(Failed::NotTaken(_)) if !is_new => {}
-                result => return result.map(|response| (response, Connection::Own(connection))),
+                result => return result.map(|response| (response, Connection::Own(Http1::Driven(driven)))),
             }
         }
+    }
+
+    /// Hands hyper the idle connection, or else a new one.
+    async fn drive(
+        &self,
+        idle: Option<Http1>,
+        may_upgrade: bool,
+        timeout: Duration,
+    ) -> anyhow::Result<Driven> {
+        let stream = match idle {
+            Some(idle) => idle.into_socket().await.context("the connection was closed")?.stream,
+            None => self.connect(Protocol::Http1, timeout).await?,
+        };
+        Ok(Driven::new(stream, may_upgrade).await?)
     }
 
     /// For the fast path, which gives it to [`Self::keep`] when a response has ended cleanly.
     pub async fn socket(&self, connect_timeout: Duration) -> anyhow::Result<Socket> {
-        while let Some(Connection::Bare(mut socket)) = self.take_idle() {
-            if socket.is_quiet() {
+        loop {
+            let Some(idle) = self.idle.lock().take() else { break };
+            if let Some(socket) = idle.into_socket().await {
                 return Ok(socket);
             }
         }
-        Ok(Socket::new(Box::pin(self.connect(connect_timeout)).await?.into_inner()))
+        Ok(Socket::new(Box::pin(self.connect(Protocol::Http1, connect_timeout)).await?))
     }
 
     pub fn keep(self: &Arc<Self>, connection: Connection) {
-        if !matches!(connection, Connection::Shared { .. }) {
-            self.idle.lock().push_back((connection, Instant::now()));
+        if let Connection::Own(connection) = connection {
+            self.idle.lock().add(connection);
             self.prune_later();
         }
-    }
-
-    fn take_idle(&self) -> Option<Connection> {
-        let mut idle = self.idle.lock();
-        prune(&mut idle);
-        let newest = idle.iter().rposition(|(it, _)| !matches!(it, Connection::Own(it) if !it.is_ready()))?;
-        idle.remove(newest).map(|(connection, _)| connection)
     }
 
     /// Some servers spend a thread on each connection. A pod that has none costs no timer here.
@@ -141,7 +146,7 @@ impl Upstream {
         tokio::time::sleep(REUSE_WITHIN).await;
         let Some(this) = this.upgrade() else { return };
         this.is_pruning.store(false, SeqCst);
-        prune(&mut this.idle.lock());
+        this.idle.lock().prune();
         let has_h2 = this.h2.try_lock().map_or(true, |mut shared| {
             shared.retain(|(it, used)| Arc::strong_count(it) > 1 || used.elapsed() < REUSE_WITHIN);
             !shared.is_empty()
@@ -151,21 +156,13 @@ impl Upstream {
         }
     }
 
-    async fn connect(&self, protocol: Protocol, timeout: Duration) -> anyhow::Result<TokioIo<ReadToTheEnd>> {
+    async fn connect(&self, protocol: Protocol, timeout: Duration) -> anyhow::Result<ReadToTheEnd> {
         let stream = tokio::time::timeout(timeout, TcpStream::connect(self.address)).await??;
         stream.set_nodelay(true)?;
-        Ok(TokioIo::new(ReadToTheEnd(match &self.tls {
+        Ok(ReadToTheEnd(match &self.tls {
             Some(tls) => tls.handshake(stream, protocol, timeout).await?,
             None => Transport::Plain(stream),
-        })))
-    }
-
-    /// A connection's task ends when its sender is dropped and its last body has ended.
-    async fn connect_h1(&self, timeout: Duration) -> anyhow::Result<Http1> {
-        let io = self.connect(Protocol::Http1, timeout).await?;
-        let (sender, connection) = http1::Builder::new().max_buf_size(LARGEST_HEADER).handshake(io).await?;
-        tokio::spawn(connection.with_upgrades());
-        Ok(sender)
+        }))
     }
 
     async fn shared_h2(self: &Arc<Self>, timeout: Duration) -> anyhow::Result<Http2> {
@@ -181,7 +178,7 @@ impl Upstream {
             .max_header_list_size(LARGEST_HEADER as u32)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32)
-            .handshake(self.connect(Protocol::Http2, timeout).await?)
+            .handshake(TokioIo::new(self.connect(Protocol::Http2, timeout).await?))
             .await?;
         tokio::spawn(connection);
         let sender = Arc::new(sender);
@@ -211,11 +208,6 @@ impl Upstream {
             request = attempt(replay)?;
         }
     }
-}
-
-fn prune(idle: &mut VecDeque<(Connection, Instant)>) {
-    let now = Instant::now();
-    while idle.pop_front_if(|(it, since)| it.is_closed() || now - *since > REUSE_WITHIN).is_some() {}
 }
 
 fn attempt(replay: &Replay) -> Result<Request<Upload>, Failed> {

@@ -1,4 +1,4 @@
-//! A connection to a pod that costs no task.
+//! A connection to a pod that costs no task, for the fast path.
 
 use std::io;
 
@@ -10,27 +10,27 @@ use crate::net::{LARGEST_HEADER, ReadToTheEnd};
 const FIRST_ROOM: usize = 8 << 10;
 
 pub struct Socket {
-    stream: ReadToTheEnd,
-    pub(super) unread: Vec<u8>,
+    pub(super) stream: ReadToTheEnd,
+    pub unread: Vec<u8>,
 }
 
 impl Socket {
-    pub fn new(stream: ReadToTheEnd) -> Self {
+    pub(super) fn new(stream: ReadToTheEnd) -> Self {
         Self { stream, unread: Vec::with_capacity(FIRST_ROOM) }
     }
 
     /// The pod has neither closed it nor sent anything unasked, as far as the runtime has heard.
-    pub fn is_quiet(&mut self) -> bool {
+    pub(super) fn is_quiet(&mut self) -> bool {
         self.read().now_or_never().is_none()
     }
 
-    pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.stream.write_all(bytes).await?;
         self.stream.flush().await
     }
 
     /// Gives 0 at the end. The room doubles each time that it is filled, up to what headers may take.
-    pub(super) async fn read(&mut self) -> io::Result<usize> {
+    pub async fn read(&mut self) -> io::Result<usize> {
         if self.unread.len() >= LARGEST_HEADER {
             return Err(io::Error::other("the response's headers are too large"));
         }
