@@ -134,8 +134,12 @@ pub fn set_scheme(uri: &mut Uri, is_tls: bool) {
 
 /// To one line, because many servers read only one.
 fn append(headers: &mut HeaderMap, name: HeaderName, item: &str) {
-    let earlier = headers.get_all(&name).into_iter().flat_map(|value| [value.as_bytes(), b", "]);
-    let line: Vec<u8> = earlier.chain([item.as_bytes()]).flatten().copied().collect();
+    let mut line = Vec::with_capacity(item.len());
+    for earlier in headers.get_all(&name) {
+        line.extend_from_slice(earlier.as_bytes());
+        line.extend_from_slice(b", ");
+    }
+    line.extend_from_slice(item.as_bytes());
     if let Ok(value) = HeaderValue::try_from(line) {
         headers.insert(name, value);
     }

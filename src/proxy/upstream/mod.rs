@@ -165,6 +165,17 @@ impl Upstream {
         }))
     }
 
+    async fn connect_h2(&self, timeout: Duration) -> anyhow::Result<Http2> {
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .max_header_list_size(LARGEST_HEADER as u32)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32)
+            .handshake(TokioIo::new(self.connect(Protocol::Http2, timeout).await?))
+            .await?;
+        tokio::spawn(connection);
+        Ok(Arc::new(sender))
+    }
+
     async fn shared_h2(self: &Arc<Self>, timeout: Duration) -> anyhow::Result<Http2> {
         let mut shared = self.h2.lock().await;
         shared.retain(|(sender, _)| !sender.is_closed());
@@ -174,14 +185,7 @@ impl Upstream {
             *used = Instant::now();
             return Ok(sender.clone());
         }
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .max_header_list_size(LARGEST_HEADER as u32)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32)
-            .handshake(TokioIo::new(self.connect(Protocol::Http2, timeout).await?))
-            .await?;
-        tokio::spawn(connection);
-        let sender = Arc::new(sender);
+        let sender = Box::pin(self.connect_h2(timeout)).await?;
         shared.push((sender.clone(), Instant::now()));
         self.prune_later();
         Ok(sender)
