@@ -13,6 +13,7 @@ use super::output::{self, Format};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::config::manifest::{self, Checked};
+use crate::daemon::Credentials;
 use crate::scaling::NegativeEbc;
 use crate::settings::Settings;
 use crate::time::Second;
@@ -42,9 +43,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Exit> {
-    let revisions =
-        read(args.config.as_deref().map(Config::load).transpose().map_err(Exit::BadInput)?, &args.manifests)
-            .map_err(Exit::BadInput)?;
+    let config = args.config.as_deref().map(Config::load).transpose().map_err(Exit::BadInput)?;
+    if let Some(config) = config.as_ref().filter(|_| args.manifests.is_empty()) {
+        Credentials::check(config).map_err(Exit::BadInput)?;
+    }
+    let revisions = read(config, &args.manifests).map_err(Exit::BadInput)?;
     let mut out = io::BufWriter::new(io::stdout().lock());
     let now = Clock::anchored_now().now();
     for checked @ Checked { id, settings, .. } in &revisions {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::output::{self, Format};
 use super::{Exit, block_on};
 use crate::config::{Config, DEFAULT_LISTEN};
-use crate::daemon::{Daemon, signals};
+use crate::daemon::{Credentials, Daemon, signals};
 use crate::demo::{self, Counts};
 use crate::server::Summary;
 
@@ -30,7 +30,8 @@ pub fn run(args: &Args) -> Result<(), Exit> {
     block_on(async {
         let stop = signals::stop()?;
         let mut config = Config { listen: args.listen, ..demo::config()? };
-        let daemon = Daemon::start(&mut config).await?;
+        let credentials = Credentials::load(&config)?;
+        let daemon = Daemon::start(&mut config, credentials).await?;
         let (began, counts) = (Instant::now(), Counts::default());
         let result = tokio::select! {
             () = stop => Ok(()),

@@ -2,6 +2,7 @@
 
 mod activator;
 mod advise;
+mod api;
 mod check;
 mod completions;
 mod demo;

@@ -8,19 +8,14 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use terminal_size::{Height, Width, terminal_size_of};
-use url::Url;
 
+use super::api::{self, Address, Api};
 use super::output::{self, Format, or_dash};
 use super::{Exit, block_on};
 use crate::config::DEFAULT_LISTEN;
-use crate::net::client;
 use crate::revision::RevisionId;
 use crate::server::{Detail, Summary};
 use crate::time::{Second, spoken};
-
-pub const TIMEOUT: Duration = Duration::from_secs(10);
-/// The list of 100,000 revisions.
-const LARGEST_ANSWER: usize = 64 << 20;
 
 /// Ask a running daemon: a table of its revisions, or one of them explained
 #[derive(clap::Args)]
@@ -29,24 +24,26 @@ pub struct Args {
     #[arg(value_name = "NAMESPACE/NAME")]
     revision: Option<RevisionId>,
     /// Where the daemon listens: HOST:PORT or a URL
-    #[arg(long, env = "BURSTSCALE_DAEMON", default_value = DEFAULT_LISTEN.to_string(), value_name = "ADDRESS", value_parser = client::server_url)]
-    daemon: Url,
+    #[arg(long, env = "BURSTSCALE_DAEMON", default_value = DEFAULT_LISTEN.to_string(), value_name = "ADDRESS", value_parser = Address::parse)]
+    daemon: Address,
     /// Ask again every 2 s, and put the most urgent revisions first
     #[arg(short, long)]
     watch: bool,
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
     output: Format,
+    #[command(flatten)]
+    api: api::Args,
 }
 
 pub fn run(args: &Args) -> Result<(), Exit> {
     block_on(async {
-        let client = client::builder_for(&args.daemon)?.timeout(TIMEOUT).build()?;
+        let mut daemon = args.api.open(&args.daemon).map_err(Exit::BadInput)?;
         if !args.watch {
-            let report = report(&client, args).await?;
+            let report = report(&daemon, args).await?;
             return Ok::<_, Exit>(write!(io::stdout(), "{report}")?);
         }
         loop {
-            match (report(&client, args).await, args.output) {
+            match (report(&daemon, args).await, args.output) {
                 (Ok(report), Format::Json) => write!(io::stdout(), "{report}")?,
                 (Ok(report), Format::Text) => output::show_frame(&fitted(report.trim_end()))?,
                 // A watch outlasts a restart of the daemon.
@@ -58,6 +55,8 @@ pub fn run(args: &Args) -> Result<(), Exit> {
                 }
             }
             tokio::time::sleep(Duration::from_secs(2)).await;
+            // The token may have been renewed.
+            daemon = args.api.open(&args.daemon).unwrap_or(daemon);
         }
     })
 }
@@ -84,9 +83,9 @@ fn top(frame: &str, columns: usize, rows: usize) -> String {
     }
 }
 
-async fn report(client: &reqwest::Client, args: &Args) -> Result<String, Exit> {
-    let answer = fetch(client, args).await?;
-    let strange = || format!("{} does not answer as burstscale does", args.daemon);
+async fn report(daemon: &Api, args: &Args) -> Result<String, Exit> {
+    let answer = fetch(daemon, args).await?;
+    let strange = || format!("{daemon} does not answer as burstscale does");
     Ok(match (args.output, &answer) {
         (Format::Json, Value::Array(revisions)) => {
             revisions.iter().map(|revision| format!("{revision}\n")).collect()
@@ -101,8 +100,8 @@ async fn report(client: &reqwest::Client, args: &Args) -> Result<String, Exit> {
     })
 }
 
-async fn fetch(client: &reqwest::Client, args: &Args) -> Result<Value, Exit> {
-    let mut url = args.daemon.clone();
+async fn fetch(daemon: &Api, args: &Args) -> Result<Value, Exit> {
+    let mut url = daemon.url.clone();
     if let Ok(mut path) = url.path_segments_mut() {
         path.pop_if_empty().extend(["api", "v1", "revisions"]);
         path.extend(args.revision.iter().flat_map(|id| [&*id.namespace, &*id.name]));
@@ -110,15 +109,14 @@ async fn fetch(client: &reqwest::Client, args: &Args) -> Result<Value, Exit> {
     if args.watch && args.revision.is_none() {
         url.query_pairs_mut().append_pair("order", "urgency");
     }
-    let response = client.get(url).send().await.map_err(|error| {
-        let cause = anyhow!(error).root_cause().to_string();
-        anyhow!("cannot ask the daemon at {}: {cause}. Start it, or name another with --daemon", args.daemon)
-    })?;
-    let is_unknown = response.status() == StatusCode::NOT_FOUND && args.revision.is_some();
-    let response = if is_unknown { response } else { response.error_for_status()? };
-    let body = body_of(response).await?;
-    let answer: Value = serde_json::from_slice(&body)
-        .with_context(|| format!("{} does not answer with JSON", args.daemon))?;
+    let (status, body) =
+        daemon.get(url).await.with_context(|| format!("cannot ask the daemon at {daemon}"))?;
+    let is_unknown = status == StatusCode::NOT_FOUND && args.revision.is_some();
+    if !status.is_success() && !is_unknown {
+        return Err(anyhow!("{daemon} answers HTTP {status}").into());
+    }
+    let answer: Value =
+        serde_json::from_slice(&body).with_context(|| format!("{daemon} does not answer with JSON"))?;
     if is_unknown {
         let why = answer["error"].as_str().unwrap_or("no such revision");
         return Err(Exit::BadInput(anyhow!(
@@ -126,11 +124,6 @@ async fn fetch(client: &reqwest::Client, args: &Args) -> Result<Value, Exit> {
         )));
     }
     Ok(answer)
-}
-
-pub async fn body_of(response: reqwest::Response) -> anyhow::Result<bytes::Bytes> {
-    let body = http_body_util::Limited::new(reqwest::Body::from(response), LARGEST_ANSWER);
-    Ok(http_body_util::BodyExt::collect(body).await.map_err(|error| anyhow!(error))?.to_bytes())
 }
 
 fn explained(detail: &Detail) -> String {

@@ -10,13 +10,16 @@ use subtle::ConstantTimeEq;
 
 use super::ADDRESS;
 use super::table::Table;
+use super::tls::{self, ListenerTls};
 
-pub const KEYS: &[&str] = &["listen", "token"];
+pub const KEYS: &[&str] = &["listen", "token", "tls"];
+const BEARER: &str = "Bearer ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ActivatorsConfig {
     pub listen: SocketAddr,
     pub token: Option<Token>,
+    pub tls: Option<ListenerTls>,
 }
 
 pub fn read(mut table: Table) -> Result<Option<ActivatorsConfig>> {
@@ -30,10 +33,12 @@ pub fn read(mut table: Table) -> Result<Option<ActivatorsConfig>> {
         listen.is_some() || token.is_none(),
         "token is set, but listen is not, so there is nothing to guard"
     );
-    Ok(listen.map(|listen| ActivatorsConfig { listen, token }))
+    let tls = tls::read_listener(&mut table)?;
+    ensure!(listen.is_some() || tls.is_none(), "tls is set, but listen is not");
+    Ok(listen.map(|listen| ActivatorsConfig { listen, token, tls }))
 }
 
-/// A secret that the daemon shares with its activators. It is never shown, not even in an error.
+/// A secret that the daemon shares with its activators, or with the clients of its API. It is never shown, not even in an error.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Token(HeaderValue);
 
@@ -44,7 +49,11 @@ impl Token {
     }
 
     pub fn matches(&self, header: &HeaderValue) -> bool {
-        self.0.as_bytes().ct_eq(header.as_bytes()).into()
+        let scheme_and_secret = header.as_bytes().split_at_checked(BEARER.len());
+        scheme_and_secret.is_some_and(|(scheme, secret)| {
+            scheme.eq_ignore_ascii_case(BEARER.as_bytes())
+                && self.0.as_bytes()[BEARER.len()..].ct_eq(secret.trim_ascii()).into()
+        })
     }
 }
 
@@ -55,7 +64,7 @@ impl FromStr for Token {
         // A Secret that was made from a file often ends in a newline.
         let text = text.trim();
         let is_legal = (1..=1024).contains(&text.len()) && text.bytes().all(|c| c.is_ascii_graphic());
-        let header = format!("Bearer {text}").parse().ok().filter(|_| is_legal);
+        let header = format!("{BEARER}{text}").parse().ok().filter(|_| is_legal);
         header.map(Self).ok_or("expected 1 to 1024 characters of printable ASCII, without spaces")
     }
 }

@@ -16,7 +16,8 @@ use crate::settings::{
 pub const ACTION_LABEL: &str = "burstscale/action";
 pub const SERVICE_ANNOTATION: &str = "burstscale/service";
 const PREFIX: &str = "burstscale/";
-const NAMES: [&str; 9] = [
+const NAMES: [&str; 10] = [
+    "scheme",
     "port",
     "path",
     "container-concurrency",
@@ -35,6 +36,11 @@ pub const ACTION: Rule<Action> = Rule {
         "scale" => Some(Action::Scale),
         _ => None,
     },
+};
+
+const IS_HTTPS: Rule<bool> = Rule {
+    allowed: "http or https",
+    parse: |text| ["http", "https"].iter().position(|it| it.eq_ignore_ascii_case(text)).map(|it| it == 1),
 };
 
 const PORT: Rule<Port> = Rule { allowed: "a port's number, or its name in the pod", parse: Port::parse };
@@ -88,6 +94,7 @@ pub struct DeploymentConfig {
     /// Where the load is read; `None` for the usual port.
     pub port: Option<Port>,
     pub path: String,
+    pub is_https: bool,
     /// It has signals, and nothing says that its pods have a queue-proxy, or that they do not.
     is_load_source_guessed: bool,
 }
@@ -139,6 +146,7 @@ impl DeploymentConfig {
             spec: Spec { load_source, scrape_timeout, service, hosts, ..spec },
             port,
             path: own.get("path", PATH)?.unwrap_or_else(|| Endpoint::USUAL_PATH.to_owned()),
+            is_https: own.get("scheme", IS_HTTPS)?.unwrap_or(false),
             is_load_source_guessed,
         })
     }

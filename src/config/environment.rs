@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::settings::nearest;
 
 const PREFIX: &str = "BURSTSCALE_";
-const SECTIONS: &[&str] = &["autoscaler", "kubernetes", "shard", "activators", "record"];
+const SECTIONS: &[&str] = &["autoscaler", "kubernetes", "shard", "activators", "record", "tls", "pod-tls"];
 /// Variables that stand for command-line flags.
 const FLAGS: &[&str] = &["config", "daemon", "log-format", "log-level"];
 

@@ -11,6 +11,7 @@ use config::{Value, ValueKind};
 
 use super::deployment::PATH;
 use super::table::Table;
+use super::tls::{self, ListenerTls};
 use super::{ADDRESS, Discovery, RevisionConfig};
 use crate::revision::Spec;
 use crate::settings::{DURATION, POSITIVE_DURATION, Rule};
@@ -85,6 +86,7 @@ impl fmt::Debug for Program {
 pub struct ServerConfig {
     /// The front door.
     pub listen: SocketAddr,
+    pub tls: Option<ListenerTls>,
     /// Other revisions have the same front door, so that a request's host chooses among them.
     pub is_shared: bool,
     pub readiness_path: Option<String>,
@@ -97,6 +99,10 @@ pub struct ServerConfig {
 
 pub fn read(table: &mut Table) -> Result<Option<LocalConfig>> {
     let Some(command) = read_command(table)? else {
+        ensure!(
+            first_set(table, &["tls"]).is_none(),
+            "tls: only with command and listen, for a front door; pods are scraped over TLS by an https URL and pod-tls"
+        );
         return match first_set(table, &OF_A_PROCESS).or(first_set(table, &OF_A_SERVER)) {
             Some(key) => bail!("command: missing or empty; {key} goes with it"),
             None => Ok(None),
@@ -111,7 +117,7 @@ pub fn read(table: &mut Table) -> Result<Option<LocalConfig>> {
         stop_timeout: table.get("stop-timeout", DURATION)?,
     };
     let Some(listen) = table.get("listen", ADDRESS)? else {
-        if let Some(key) = first_set(table, &OF_A_SERVER).or(first_set(table, &["hosts"])) {
+        if let Some(key) = first_set(table, &OF_A_SERVER).or(first_set(table, &["hosts", "tls"])) {
             bail!("listen: missing; {key} goes with it");
         }
         ensure!(!program.wants_a_port(), "listen: missing; without it, a pod is given no PORT");
@@ -120,6 +126,7 @@ pub fn read(table: &mut Table) -> Result<Option<LocalConfig>> {
     ensure!(!program.env.contains_key("PORT"), "env: PORT: cannot be set, since each pod gets its own");
     let server = ServerConfig {
         listen,
+        tls: tls::read_listener(table)?,
         is_shared: false,
         readiness_path: table.get("readiness-path", PATH)?,
         readiness_timeout: table.get("readiness-timeout", POSITIVE_DURATION)?,
@@ -197,6 +204,10 @@ pub fn share_front_doors(revisions: &mut [RevisionConfig]) -> Result<()> {
         }
     }
     for (address, sharers) in doors.into_iter().filter(|(_, sharers)| sharers.len() > 1) {
+        ensure!(
+            sharers.iter().all(|it| it.2.tls == sharers[0].2.tls),
+            "tls: the revisions that share {address} must have the same tls, since they have one listener"
+        );
         let mut owners = HashMap::new();
         for (id, hosts, server) in sharers {
             let hosts = hosts.unwrap_or_default();

@@ -19,7 +19,7 @@ mod tls;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -44,6 +44,9 @@ pub const DEFAULT_LISTEN: SocketAddr =
 
 const KEYS: &[&str] = &[
     "listen",
+    "tls",
+    "token-file",
+    "pod-tls",
     "autoscaler",
     "revisions",
     "kubernetes",
@@ -65,6 +68,11 @@ pub const ADDRESS: Rule<SocketAddr> = Rule {
 #[derive(Debug)]
 pub struct Config {
     pub listen: SocketAddr,
+    pub tls: Option<ListenerTls>,
+    /// Of the API.
+    pub token_file: Option<PathBuf>,
+    /// For scrapes over https.
+    pub pod_tls: Option<HopTls>,
     pub cluster: Arc<Cluster>,
     pub revisions: Vec<RevisionConfig>,
     pub kubernetes: Option<KubernetesConfig>,
@@ -120,6 +128,8 @@ impl Config {
         let mut root = overrides.lay_over(Table::new(file, KEYS)?)?;
         let mut read = || {
             let listen = root.get("listen", ADDRESS)?.unwrap_or(DEFAULT_LISTEN);
+            let (tls, pod_tls) = (tls::read_listener(&mut root)?, tls::read_pods(&mut root)?);
+            let token_file = tls::guard_file(&mut root, "token-file")?;
             let mut cluster = read_cluster(&mut root, overrides).context("autoscaler")?;
             let prometheus = prometheus::read_all(root.list("prometheus")?)?;
             let budgets = budgets::read_all(root.list("budgets")?)?;
@@ -150,8 +160,20 @@ impl Config {
                 .and_then(activators::read)
                 .context("activators")?;
             let record = root.section("record", record::KEYS).and_then(record::read).context("record")?;
-            Self { listen, cluster, revisions, kubernetes, shard, activators, prometheus, record }
-                .without_a_clash()
+            Self {
+                listen,
+                tls,
+                token_file,
+                pod_tls,
+                cluster,
+                revisions,
+                kubernetes,
+                shard,
+                activators,
+                prometheus,
+                record,
+            }
+            .without_a_clash()
         };
         read().map_err(|error| overrides.mention_in(error))
     }

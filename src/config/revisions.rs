@@ -34,6 +34,7 @@ const KEYS: &[&str] = &[
     "working-directory",
     "stop-timeout",
     "listen",
+    "tls",
     "readiness-path",
     "readiness-timeout",
     "liveness-timeout",
@@ -144,6 +145,7 @@ fn read(item: Value, cluster: &Arc<Cluster>) -> Result<RevisionConfig> {
     let (action, hosts) =
         (if is_local { Action::Scale } else { Action::Observe }, is_routed.then_some(hosts));
     let spec = Spec {
+        id: Some(id.clone()),
         service,
         load_source,
         scrape_timeout: table.get("scrape-timeout", SCRAPE_TIMEOUT)?.unwrap_or(Spec::USUAL_SCRAPE_TIMEOUT),

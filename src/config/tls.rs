@@ -1,9 +1,15 @@
 //! The `tls:` of a listener, and the `pod-tls:` of the scrapes. The files are named here, and read in `net`.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::settings::Rule;
+use anyhow::{Context, Result, bail, ensure};
+
+use super::table::Table;
+use crate::settings::{BOOLEAN, Rule};
+
+const LISTENER_KEYS: &[&str] = &["cert", "key", "ca", "allow-plain", "prefer-h2"];
+const POD_KEYS: &[&str] = &["ca", "name", "cert", "key"];
 
 pub const FILE: Rule<PathBuf> =
     Rule { allowed: "a file's path", parse: |text| (!text.trim().is_empty()).then(|| text.into()) };
@@ -66,8 +72,98 @@ pub struct HopTls {
     pub own: Option<KeyPair>,
 }
 
+impl ListenerTls {
+    pub fn files(&self) -> Vec<&Path> {
+        let ca = if let Clients::SignedBy(ca) = &self.clients { Some(&**ca) } else { None };
+        [&*self.own.cert, &self.own.key].into_iter().chain(ca).collect()
+    }
+}
+
 impl HopTls {
     /// A Service's name in any cluster, and long enough for a wildcard over one namespace.
     pub const USUAL_POD_NAME: &str = "{name}.{namespace}.svc";
     pub const IP: &str = "{ip}";
+
+    pub fn files(&self) -> Vec<&Path> {
+        self.own.iter().flat_map(|it| [&*it.cert, &it.key]).chain([&*self.ca]).collect()
+    }
+}
+
+/// A file whose absence lets everyone in, so a template that left its value out must not pass for that.
+pub fn guard_file(table: &mut Table, key: &str) -> Result<Option<PathBuf>> {
+    let is_named = table.0.contains_key(key);
+    let file = table.get(key, FILE)?;
+    ensure!(file.is_some() || !is_named, "{key}: empty; expected {}, or no such key", FILE.allowed);
+    Ok(file)
+}
+
+fn read_pair(table: &mut Table) -> Result<Option<KeyPair>> {
+    match (table.get("cert", FILE)?, table.get("key", FILE)?) {
+        (Some(cert), Some(key)) => Ok(Some(KeyPair { cert, key })),
+        (None, None) => Ok(None),
+        _ => bail!("cert and key go together, and one is missing"),
+    }
+}
+
+/// The `tls:` in the section that has the listener's `listen`.
+pub fn read_listener(parent: &mut Table) -> Result<Option<ListenerTls>> {
+    let read = |mut table: Table| {
+        if table.0.is_empty() {
+            return Ok(None);
+        }
+        let own = read_pair(&mut table)?.context("cert and key: missing; a listener needs both")?;
+        let clients =
+            match (guard_file(&mut table, "ca")?, table.get("allow-plain", BOOLEAN)?.unwrap_or(false)) {
+                (Some(_), true) => {
+                    bail!("allow-plain: cannot go with ca, which makes every client show a certificate")
+                }
+                (Some(ca), false) => Clients::SignedBy(ca),
+                (None, true) => Clients::EvenPlain,
+                (None, false) => Clients::Any,
+            };
+        Ok(Some(ListenerTls { own, clients, prefers_h2: table.get("prefer-h2", BOOLEAN)?.unwrap_or(false) }))
+    };
+    parent.section("tls", LISTENER_KEYS).and_then(read).context("tls")
+}
+
+pub fn read_pods(root: &mut Table) -> Result<Option<HopTls>> {
+    let read = |mut table: Table| {
+        if table.0.is_empty() {
+            return Ok(None);
+        }
+        let ca = table.get("ca", FILE)?.context("ca: missing; pods' certificates are verified by it")?;
+        Ok(Some(HopTls { ca, name: table.get("name", POD_NAME)?, own: read_pair(&mut table)? }))
+    };
+    root.section("pod-tls", POD_KEYS).and_then(read).context("pod-tls")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::config::Config;
+
+    #[test]
+    fn a_section_that_would_protect_less_than_it_seems_to_is_refused() {
+        let pair = json!({"cert": "c", "key": "k"});
+        let door = |name, tls: &Value| json!({"name": name, "command": "app", "listen": "127.0.0.1:1", "hosts": name, "tls": tls});
+        for (config, cause) in [
+            (json!({"tls": {"ca": "a"}}), "tls: cert and key: missing"),
+            (json!({"tls": {"cert": null}}), "tls: cert and key: missing"),
+            (json!({"tls": {"cert": "c"}}), "tls: cert and key go together"),
+            (json!({"tls": true}), "tls: expected keys with values"),
+            (json!({"tls": {"cert": "c", "key": "k", "ca": ""}}), "a file's path"),
+            (json!({"tls": {"cert": "c", "key": "k", "ca": null}}), "ca: empty"),
+            (json!({"token-file": null}), "token-file: empty"),
+            (json!({"tls": {"cert": "c", "key": "k", "ca": "a", "allow-plain": true}}), "cannot go with ca"),
+            (json!({"activators": {"tls": pair}}), "tls is set, but listen is not"),
+            (json!({"pod-tls": pair}), "pod-tls: ca: missing"),
+            (json!({"pod-tls": {"ca": "a", "name": "{pod}.shop"}}), "{name} and {namespace}"),
+            (json!({"revisions": [{"name": "a", "endpoints": "127.0.0.1:1", "tls": pair}]}), "pod-tls"),
+            (json!({"revisions": [door("a", &pair), door("b", &Value::Null)]}), "must have the same tls"),
+        ] {
+            let error = format!("{:#}", Config::of(config.clone()).unwrap_err());
+            assert!(error.contains(cause), "{config}: {error}");
+        }
+    }
 }

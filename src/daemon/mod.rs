@@ -1,6 +1,7 @@
 //! Wiring: the registry, the workers that scrape and decide, discovery and the listeners.
 
 mod changes;
+mod credentials;
 mod owner;
 mod recorder;
 mod reload;
@@ -17,6 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
+pub use credentials::Credentials;
 pub use reload::Watch;
 
 use crate::clock::Clock;
@@ -24,7 +26,7 @@ use crate::config::{Config, Discovery, RevisionConfig};
 use crate::discovery::Listed;
 use crate::kubernetes::Kubernetes;
 use crate::local::Locals;
-use crate::net::{self, open_files};
+use crate::net::{self, Listener, open_files};
 use crate::revision::{Budgets, Claimant, Registry};
 use crate::scrape::Client;
 use crate::server::activators::{self, Hub};
@@ -51,7 +53,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Takes the revisions out of `config`.
-    pub async fn start(config: &mut Config) -> Result<Self> {
+    pub async fn start(config: &mut Config, credentials: Credentials) -> Result<Self> {
         // First, so that a port which is taken starts no process.
         let listener = net::bind(config.listen)?;
         let for_activators = config.activators.as_ref().map(|it| net::bind(it.listen)).transpose()?;
@@ -63,6 +65,7 @@ impl Daemon {
         OwnSeries::export_shard(config.shard);
         let (clock, client) = (Clock::anchored_now(), Arc::new(Client::new(open_files::raise_limit())));
         client.prometheus.store(config.prometheus.clone().into());
+        client.pod_tls.store(credentials.pods);
         let hub = config.activators.is_some().then(|| Arc::new(Hub::new()));
         let (recorder, recording) = config.record.clone().map(Recorder::start).transpose()?.unzip();
         let stop = CancellationToken::new();
@@ -95,7 +98,8 @@ impl Daemon {
             info!(address = %listener.local_addr()?, "taking activators");
             let router =
                 activators::router(hub, registry.clone(), clock, config.shard, section.token.clone());
-            tasks.spawn(net::serve_router(listener, router));
+            let tls = credentials.activators.clone();
+            tasks.spawn(net::serve_router(Listener { socket: listener, tls }, router));
         }
         let stat_socket = for_stats
             .zip(kubernetes.as_ref().and_then(Kubernetes::in_charge))
@@ -109,7 +113,13 @@ impl Daemon {
             tallies: locals.tallies.clone(),
             budgets: budgets.clone(),
             render_limit: RenderLimit::new(),
+            tokens: credentials.tokens,
+            activators_tls: credentials.activators,
         };
+        if shared.tokens.is_some() && config.tls.is_none() && !address.ip().to_canonical().is_loopback() {
+            warn!("the API's token travels in the clear; set tls");
+        }
+        let listener = Listener { socket: listener, tls: credentials.api };
         tasks.spawn(net::serve_router(listener, server::router(shared)));
         info!(%address, "listening");
         Ok(Self {
@@ -204,15 +214,16 @@ fn apply(
 }
 
 /// Runs `config`, and whatever replaces it at `path`, until a signal to stop.
-pub async fn run(path: &Path, watch: Watch, mut config: Config) -> Result<()> {
+pub async fn run(path: &Path, watch: Watch, mut config: Config, credentials: Credentials) -> Result<()> {
     let (stop, hangup) = (signals::stop()?, signals::hangup()?);
-    let mut daemon = Daemon::start(&mut config).await?;
+    let mut daemon = Daemon::start(&mut config, credentials).await?;
     let mut reloads = reload::Reloads::new(path, watch, hangup);
 
     let (reloaded, cluster_keys) = tokio::sync::watch::channel(config.cluster.clone());
-    let follow_the_file = reloads.follow(|next| {
+    let follow_the_file = reloads.follow(|next, credentials| {
         reload::warn_of_what_takes_a_restart(&config, &next);
         daemon.client.prometheus.store(next.prometheus.into());
+        daemon.client.pod_tls.store(credentials.pods.clone());
         declare(&daemon.budgets, &next.cluster);
         if let Err(error) = apply(&daemon.registry, &mut daemon.listed, &mut daemon.locals, next.revisions) {
             error!(error = format!("{error:#}"), "cannot open a front door; trying until it works");

@@ -9,6 +9,7 @@ use metrics::{counter, describe_counter, describe_gauge, gauge};
 use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
+use super::Credentials;
 use crate::config::Config;
 use crate::net::open_files;
 
@@ -31,6 +32,8 @@ impl Watch {
 pub fn warn_of_what_takes_a_restart(running: &Config, next: &Config) {
     let changes = [
         ("listen", running.listen != next.listen),
+        ("tls", running.tls != next.tls),
+        ("token-file", running.token_file != next.token_file),
         ("kubernetes", running.kubernetes != next.kubernetes),
         ("activators", running.activators != next.activators),
         ("record", running.record != next.record),
@@ -59,11 +62,13 @@ impl Reloads {
     }
 
     /// Hands each valid config to `apply`. A reload is counted once it has taken effect.
-    pub async fn follow(&mut self, mut apply: impl FnMut(Config)) -> Infallible {
+    pub async fn follow(&mut self, mut apply: impl FnMut(Config, &Credentials)) -> Infallible {
         loop {
             self.change().await;
             self.read = Watch::of(&self.path);
-            let loaded = tokio::task::block_in_place(|| Config::load(&self.path));
+            let loaded = tokio::task::block_in_place(|| {
+                Config::load(&self.path).and_then(|config| Ok((Credentials::load(&config)?, config)))
+            });
             let is_valid = loaded.is_ok();
             let mut causes = loaded.as_ref().err().into_iter().flat_map(|error| error.chain());
             if causes.any(|cause| cause.downcast_ref().is_some_and(open_files::is_exhausted)) {
@@ -71,9 +76,9 @@ impl Reloads {
                 self.read = Watch(None);
             }
             match loaded {
-                Ok(config) => {
+                Ok((credentials, config)) => {
                     info!(revisions = config.revisions.len(), "reloaded the config");
-                    apply(config);
+                    apply(config, &credentials);
                 }
                 Err(error) => error!(
                     error = format!("{error:#}"),

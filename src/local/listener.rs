@@ -13,6 +13,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::info;
 
 use super::socket::Socket;
+use crate::config::ListenerTls;
+use crate::net::tls::Acceptor;
 use crate::net::{self, Shutdown};
 use crate::proxy::{Ingresses, Timeouts};
 use crate::revision::RevisionId;
@@ -24,6 +26,8 @@ pub struct Behind {
     pub ingresses: Ingresses,
     /// The longest of any of them.
     pub timeouts: Timeouts,
+    /// The same for all of them.
+    pub tls: Option<Acceptor>,
 }
 
 /// Dropping it drains the listener.
@@ -56,6 +60,7 @@ impl Listener {
             behind.load().ingresses.ids().for_each(|id| announce(id, socket.address()));
             // A listener that drains must not keep its address.
             drop((socket, replaces));
+            let listener = net::Listener { socket: listener, tls: behind.load().tls.clone() };
             let (shutdown, current) = (Shutdown::default(), behind.clone());
             let answer =
                 move |request, peer| current.load().ingresses.answer(request, peer).map(Ok::<_, Infallible>);
@@ -77,9 +82,10 @@ impl Listener {
         self.behind.load().ingresses.ids().any(|it| it == id)
     }
 
-    /// Whether its connections may be silent for as long as these revisions' requests may wait.
+    /// Whether its connections may be silent for as long as these revisions' requests may wait, and have their TLS.
     pub fn suits(&self, behind: &Behind) -> bool {
-        behind.timeouts.limits().silence <= self.silence
+        let tls = |it: &Behind| -> Option<Arc<ListenerTls>> { Some(it.tls.as_ref()?.settings.clone()) };
+        behind.timeouts.limits().silence <= self.silence && tls(behind) == tls(&self.behind.load())
     }
 
     /// For every request from now on, also on connections that are open.

@@ -22,6 +22,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::clock::Clock;
 use crate::config::{LocalConfig, ServerConfig};
+use crate::net::tls::Acceptor;
 use crate::proxy::sidecar::Probe;
 use crate::proxy::{Ingresses, LocalIngress, Role, Tally, Timeouts};
 use crate::revision::{Revision, RevisionId};
@@ -110,8 +111,10 @@ impl Locals {
     /// is applied all the same, and that one is opened when its address comes free.
     pub fn apply(&mut self, revisions: Vec<(Arc<Revision>, LocalConfig)>) -> Result<()> {
         while self.tasks.try_join_next().is_some() {}
+        let tls_of = |it: &LocalConfig| it.server.as_ref()?.tls.as_ref().map(Acceptor::load);
+        let tls: Vec<_> = revisions.iter().map(|(_, it)| tls_of(it).transpose()).collect::<Result<_>>()?;
         let (mut before, mut wanted) = (std::mem::take(&mut self.running), BTreeMap::new());
-        for (revision, LocalConfig { program, server }) in revisions {
+        for ((revision, LocalConfig { program, server }), tls) in revisions.into_iter().zip(tls) {
             let id = revision.id.clone();
             let template = Template { program, server: server.as_ref().map(|it| server_of(it, &revision)) };
             let mut running = self.run(&revision, Arc::new(template), before.remove(&id));
@@ -125,7 +128,7 @@ impl Locals {
                 ingress.set_timeouts(timeouts);
                 let behind = wanted
                     .entry(Listen { address, owner: (address.port() == 0).then(|| id.clone()) })
-                    .or_insert_with(|| Behind { ingresses: Ingresses::default(), timeouts });
+                    .or_insert_with(|| Behind { ingresses: Ingresses::default(), timeouts, tls });
                 behind.timeouts.response = behind.timeouts.response.max(timeouts.response);
                 behind.ingresses.add(ingress.clone(), server.is_shared);
                 running.ingress = Some(ingress);

@@ -12,6 +12,7 @@ mod peer;
 pub mod socket;
 mod stream;
 pub mod tls;
+pub mod tokens;
 mod transport;
 mod watched;
 

@@ -68,6 +68,15 @@ impl Endpoint {
         other
     }
 
+    /// The same page at the same port.
+    pub fn with_https(mut self, is_https: bool) -> Self {
+        let port = self.port();
+        // Neither can fail for a URL of http or https.
+        let _ = self.url.set_scheme(if is_https { "https" } else { "http" });
+        let _ = self.url.set_port(Some(port));
+        self
+    }
+
     /// `path` starts with a slash.
     pub fn of_pod(address: SocketAddr, path: &str) -> Option<Self> {
         Self::parse(&format!("http://{address}{path}"))

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::RevisionId;
 use crate::settings::{Definition, Explained, Invalid, LoadMetrics, Settings};
 
 /// Where a revision and its pods are known from.
@@ -88,6 +89,8 @@ pub enum Mesh {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
+    /// Whose name the pods' certificates bear. Knative's pods are never scraped over TLS, and have none.
+    pub id: Option<RevisionId>,
     pub source: Source,
     pub action: Action,
     /// Empty when the revision belongs to none.
@@ -108,6 +111,7 @@ impl Spec {
     pub fn new(source: Source, definition: Definition) -> Result<Self, Invalid> {
         let settings = definition.resolve()?;
         Ok(Self {
+            id: None,
             source,
             action: Action::Observe,
             service: String::new(),

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use http::header::{ACCEPT, CONNECTION, HOST, USER_AGENT};
 use http::{Request, Response};
 use tokio::net::{TcpSocket, TcpStream};
@@ -11,9 +11,11 @@ use super::errors::failure;
 use super::fd_budget::{Claim, FdBudget};
 use super::page::{self, Unread, Wanted};
 use super::plain::{self, Answer};
+use super::secure;
 use super::telemetry::Telemetry;
 use crate::config::PrometheusServers;
-use crate::net::{client, socket};
+use crate::net::tls::Connector;
+use crate::net::{Transport, client, socket};
 use crate::revision::{Endpoint, Spec};
 use crate::sample::{Failure, PodLoad, Reason};
 use crate::wire::stat::{self, Stat};
@@ -30,7 +32,9 @@ pub fn timed_out(spec: &Spec) -> Failure {
 #[derive(Default)]
 pub struct Connection {
     socket: Option<TcpStream>,
-    /// For host names and https. It has a pool of one.
+    /// For https by `pod-tls`.
+    secure: Option<Box<Transport>>,
+    /// For host names and other https. It has a pool of one.
     pool: Option<reqwest::Client>,
     claim: Option<Claim>,
     /// Where a redirect led, for as long as that answers.
@@ -41,6 +45,8 @@ pub struct Client {
     pub telemetry: Telemetry,
     /// Those of the config as it is now.
     pub prometheus: ArcSwap<PrometheusServers>,
+    /// For https, in place of the system's roots.
+    pub pod_tls: ArcSwapOption<Connector>,
     pub(super) budget: FdBudget,
 }
 
@@ -49,6 +55,7 @@ impl Client {
         Self {
             telemetry: Telemetry::register(),
             prometheus: ArcSwap::default(),
+            pod_tls: ArcSwapOption::empty(),
             budget: FdBudget::new(open_file_limit),
         }
     }
@@ -73,7 +80,21 @@ impl Client {
             let read = match endpoint.address().filter(|_| !endpoint.is_https()) {
                 Some(address) => scrape_socket(address, endpoint, wanted, &mut connection.socket).await,
                 // Boxed, so that the usual case does not carry this one's size.
-                None => Box::pin(scrape_pool(endpoint, wanted, &mut connection.pool)).await,
+                None => {
+                    Box::pin(async {
+                        match self.pod_tls.load_full().filter(|_| endpoint.is_https()) {
+                            Some(tls) => {
+                                connection.pool = None;
+                                secure::scrape(&tls, endpoint, wanted, &mut connection.secure).await
+                            }
+                            None => {
+                                connection.secure = None;
+                                scrape_pool(endpoint, wanted, &mut connection.pool).await
+                            }
+                        }
+                    })
+                    .await
+                }
             };
             let next = read.as_ref().err().and_then(|it| endpoint.redirected_to(it.location.as_deref()?));
             match next.filter(|_| redirects < MOST_REDIRECTS) {
@@ -82,12 +103,15 @@ impl Client {
             }
         };
         connection.moved_to = moved_to.filter(|_| load.is_ok());
-        if connection.socket.is_none() && connection.pool.is_none() {
+        if connection.socket.is_none() && connection.secure.is_none() && connection.pool.is_none() {
             connection.claim = None;
         } else if !keeps {
             if let Some(socket) = connection.socket.take() {
                 // A reset, because thousands of orderly closes a second would each linger for a minute.
                 let _ = socket.set_zero_linger();
+            }
+            if let Some(stream) = connection.secure.take() {
+                let _ = stream.socket().set_zero_linger();
             }
             connection.pool = None;
             claim.give_up_permit();

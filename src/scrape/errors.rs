@@ -3,18 +3,27 @@
 use std::error::Error;
 use std::io::{self, ErrorKind};
 
-use crate::net::{causes, open_files};
+use crate::net::{causes, open_files, tls};
 use crate::sample::{Failure, Reason};
 
 pub fn failure(error: &(dyn Error + 'static)) -> Failure {
+    if let Some(failure) = tls::Failure::within(error) {
+        return Failure::new(Reason::Tls, failure.to_string());
+    }
     let reason = causes(error).find_map(reason).unwrap_or(Reason::Reset);
     Failure::new(reason, causes(error).last().unwrap_or(error).to_string())
 }
 
+/// For a pod that took the connection, and then turned the request away.
+pub fn refused_over_tls(failure: tls::Failure) -> Failure {
+    let remedy = match failure.reason {
+        tls::Reason::UnexpectedTls => "scrape it by an https URL, or with burstscale/scheme: https",
+        _ => "give pod-tls a cert and a key",
+    };
+    Failure::new(Reason::Tls, format!("{}; {remedy}", failure.noted(tls::Side::Client, None)))
+}
+
 fn reason(error: &(dyn Error + 'static)) -> Option<Reason> {
-    if error.is::<rustls::Error>() {
-        return Some(Reason::Tls);
-    }
     if let Some(error) = error.downcast_ref::<hyper::Error>() {
         return error.is_parse().then_some(if error.is_parse_too_large() {
             Reason::TooLarge

@@ -16,6 +16,7 @@ mod plain;
 mod pods;
 mod round;
 mod schedule;
+mod secure;
 mod service;
 mod signals;
 mod telemetry;

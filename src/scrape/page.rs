@@ -8,8 +8,9 @@ use http::header::{CONTENT_TYPE, LOCATION};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 
-use super::errors::failure;
+use super::errors::{failure, refused_over_tls};
 use super::signals::Tap;
+use crate::net::tls;
 use crate::revision::{LoadSource, Spec};
 use crate::sample::{Failure, PodLoad, Reason};
 use crate::wire::exposition::{Picked, Picker};
@@ -130,6 +131,9 @@ where
 {
     let status = response.status();
     if status != http::StatusCode::OK {
+        if let Some(failure) = tls::refusal::failure_in(response.headers()) {
+            return Err(refused_over_tls(failure));
+        }
         let reason = if status.is_redirection() { Reason::Redirect } else { Reason::Status };
         let to = location(&response).map(|location| format!(", to {location}")).unwrap_or_default();
         return Err(Failure::new(reason, format!("HTTP {status}{to}")));

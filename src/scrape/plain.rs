@@ -15,7 +15,7 @@ use url::Position;
 
 use super::errors::failure;
 use super::page::{self, Unread, Wanted};
-use crate::net::{LARGEST_HEADER, client, socket};
+use crate::net::{LARGEST_HEADER, client, socket, tls};
 use crate::revision::{Endpoint, Mesh};
 use crate::sample::{Failure, PodLoad};
 
@@ -81,6 +81,7 @@ fn first_read(
     Poll::Ready(match (bytes.filled(), stats) {
         ([], _) => Err(io::Error::other("connection closed before an answer")),
         (_, Some((content_type, body))) => Ok(FirstRead::Whole(page::stats(content_type, body, wanted.spec))),
+        (alert, _) if tls::is_a_record(alert) => Err(tls::Failure::plain_to_a_tls_port().into()),
         (beginning, None) => Ok(FirstRead::Other(beginning.to_vec())),
     })
 }

@@ -1,5 +1,7 @@
 //! Revisions as JSON. A field has the name of its series.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
@@ -102,6 +104,15 @@ fn cluster_warnings(id: &RevisionId, status: &Status, registry: &Registry) -> im
     .flatten()
 }
 
+fn activator_warning(shared: &Shared, revision: &Revision) -> Option<String> {
+    // An activator tries several times a second.
+    let (peer, failure) = shared.activators_tls.as_ref()?.failure_within(Duration::from_secs(10))?;
+    let ip = peer.ip().to_canonical();
+    revision.spec().hosts.is_some().then(|| {
+        format!("An activator at {ip} cannot connect: {failure}. Any requests that it holds are unseen.")
+    })
+}
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Order {
@@ -143,7 +154,9 @@ pub async fn list(State(shared): State<Shared>, Query(selection): Query<Selectio
 pub async fn one(State(shared): State<Shared>, Path((namespace, name)): Path<(String, String)>) -> Response {
     let (id, registry) = (RevisionId::new(&namespace, &name).ok(), &shared.registry);
     if let Some(revision) = id.as_ref().and_then(|id| registry.get(id)) {
-        return Json(Detail::of(&revision, registry, shared.clock.now())).into_response();
+        let mut detail = Detail::of(&revision, registry, shared.clock.now());
+        detail.explanation.warnings.extend(activator_warning(&shared, &revision));
+        return Json(detail).into_response();
     }
     let error = match id.and_then(|id| registry.refusal(&id)) {
         Some(refusal) => format!("{namespace}/{name} is refused: {}", refusal.message),

@@ -1,5 +1,6 @@
 //! The daemon's HTTP routes.
 
+mod access;
 pub mod activators;
 mod api;
 mod gauges;
@@ -30,6 +31,9 @@ pub use summary::Summary;
 
 use crate::clock::Clock;
 use crate::local::Tallies;
+use crate::net::tls::renewal::Renewed;
+use crate::net::tls::{self, Acceptor};
+use crate::net::tokens::Tokens;
 use crate::revision::{Budgets, Registry};
 use crate::wire::{self, page::Page};
 
@@ -41,10 +45,14 @@ pub struct Shared {
     pub tallies: Arc<Tallies>,
     pub budgets: Arc<Budgets>,
     pub render_limit: RenderLimit,
+    pub tokens: Option<Arc<Renewed<Tokens>>>,
+    /// Of the listener for activators.
+    pub activators_tls: Option<Acceptor>,
 }
 
 pub fn router(shared: Shared) -> Router {
-    Router::new()
+    let tokens = shared.tokens.clone();
+    let router = Router::new()
         .route("/", get(page::serve))
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
@@ -52,7 +60,11 @@ pub fn router(shared: Shared) -> Router {
         .route("/api/v1/revisions", get(api::list))
         .route("/api/v1/revisions/{namespace}/{name}", get(api::one))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
-        .with_state(shared)
+        .with_state(shared);
+    match tokens {
+        Some(tokens) => router.layer(axum::middleware::from_fn_with_state(tokens, access::guard)),
+        None => router,
+    }
 }
 
 async fn readiness(State(shared): State<Shared>) -> (StatusCode, String) {
@@ -70,6 +82,7 @@ async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
         gauges::write(&shared.registry, &mut page);
         gauges::write_budgets(&shared.budgets, &mut page);
         shared.tallies.write(&mut page);
+        tls::telemetry::write(&mut page);
         shared.own_series.write(&mut page);
         page.0.into_bytes()
     };

@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
+use http::HeaderMap;
 use serde::Serialize;
-use url::Url;
 
 use super::DaemonArgs;
-use crate::cli::status::{TIMEOUT, body_of};
+use crate::cli::api::Api;
 use crate::kubernetes::handover::{Handover, describe};
-use crate::net::client;
+use crate::net::tokens;
 use crate::revision::{RevisionId, Source};
 use crate::server::Summary;
 
@@ -40,13 +40,20 @@ pub struct Agreement {
 }
 
 pub async fn ask_all(cluster: &Handover, args: &DaemonArgs) -> Vec<Daemon> {
-    if let Some(url) = &args.daemon {
-        return vec![Daemon::of(url.to_string(), ask(async |path| get(url, path).await).await)];
-    }
+    let headers: HeaderMap = match args.api.open_if_any(args.daemon.as_ref()) {
+        Ok(Some(api)) => {
+            return vec![Daemon::of(api.to_string(), ask(async |path| get(&api, path).await).await)];
+        }
+        Ok(None) => args.api.token().into_iter().flatten().map(|it| (tokens::THROUGH_A_PROXY, it)).collect(),
+        Err(error) => return vec![Daemon::of("the daemon".to_owned(), Err(error))],
+    };
     match cluster.daemons(&args.namespace).await {
         Ok(pods) => {
             let through_the_proxy = async |(name, proxy): (String, String)| {
-                Daemon::of(name, ask(async |path| cluster.get(&format!("{proxy}{path}")).await).await)
+                Daemon::of(
+                    name,
+                    ask(async |path| cluster.get(&format!("{proxy}{path}"), &headers).await).await,
+                )
             };
             join_all(pods.into_iter().map(through_the_proxy)).await
         }
@@ -54,11 +61,10 @@ pub async fn ask_all(cluster: &Handover, args: &DaemonArgs) -> Vec<Daemon> {
     }
 }
 
-async fn get(daemon: &Url, path: &str) -> Result<String> {
-    let client = client::builder_for(daemon)?.timeout(TIMEOUT).build()?;
-    let response = client.get(format!("{}/{path}", daemon.as_str().trim_end_matches('/'))).send().await?;
-    let status = response.status();
-    let text = String::from_utf8_lossy(&body_of(response).await?).into_owned();
+async fn get(daemon: &Api, path: &str) -> Result<String> {
+    let (status, body) =
+        daemon.get(format!("{}/{path}", daemon.url.as_str().trim_end_matches('/')).parse()?).await?;
+    let text = String::from_utf8_lossy(&body).into_owned();
     ensure!(
         status.is_success(),
         "/{path} answers {status}: {:.200}",

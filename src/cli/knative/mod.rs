@@ -9,13 +9,12 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::Subcommand;
-use url::Url;
 
+use super::api::{self, Address};
 use super::output::{self, Format};
 use super::{Exit, block_on, parser};
 use crate::config::{KNATIVE_NAMESPACE, NAME};
 use crate::kubernetes::handover::{Handover, describe};
-use crate::net::client;
 use crate::settings::POSITIVE_DURATION;
 use report::Report;
 use steps::Goal;
@@ -36,9 +35,9 @@ enum Command {
     #[command(after_help = "Examples:\n  burstscale knative status")]
     Status {
         #[command(flatten)]
-        daemon: DaemonArgs,
-        #[command(flatten)]
         common: CommonArgs,
+        #[command(flatten)]
+        daemon: DaemonArgs,
     },
     /// Have the daemon scale Knative's revisions. Knative's autoscaler is restarted, and stays running
     #[command(after_help = "Examples:\n  burstscale knative take-over --dry-run")]
@@ -80,17 +79,22 @@ struct ChangeArgs {
 #[derive(clap::Args)]
 struct DaemonArgs {
     /// Where the daemon listens: HOST:PORT or a URL. Without it, its pods are asked through the API server
-    #[arg(long, env = "BURSTSCALE_DAEMON", value_name = "ADDRESS", value_parser = client::server_url)]
-    daemon: Option<Url>,
+    #[arg(long, env = "BURSTSCALE_DAEMON", value_name = "ADDRESS", value_parser = Address::parse)]
+    daemon: Option<Address>,
     /// Where the daemon runs
     #[arg(long, default_value = "burstscale", value_name = "NAME", value_parser = parser(NAME))]
     namespace: String,
     /// The daemon's ServiceAccount
     #[arg(long, default_value = "burstscale", value_name = "NAME", value_parser = parser(NAME))]
     service_account: String,
+    #[command(flatten)]
+    api: api::Args,
 }
 
 pub fn run(args: &Args) -> Result<(), Exit> {
+    if let Command::Status { daemon, .. } | Command::TakeOver { daemon, .. } = &args.command {
+        daemon.api.open_if_any(daemon.daemon.as_ref()).map_err(Exit::BadInput)?;
+    }
     block_on(async {
         match &args.command {
             Command::Status { daemon, common } => status(daemon, common).await,

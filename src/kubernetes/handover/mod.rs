@@ -134,15 +134,25 @@ impl Handover {
             let mut ports = pod.spec.as_ref()?.containers.iter().flat_map(|it| it.ports.iter().flatten());
             let (name, port) =
                 (pod.name_any(), ports.find(|it| it.name.as_deref() == Some("http"))?.container_port);
-            let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/");
+            // Nothing else in a pod says that the daemon speaks TLS.
+            let mut probes = pod
+                .spec
+                .as_ref()?
+                .containers
+                .iter()
+                .filter_map(|it| it.readiness_probe.as_ref()?.http_get.as_ref());
+            let scheme = if probes.any(|it| it.scheme.as_deref() == Some("HTTPS")) { "https:" } else { "" };
+            let path = format!("/api/v1/namespaces/{namespace}/pods/{scheme}{name}:{port}/proxy/");
             Some((name, path))
         };
         let serving = pods.iter().filter(|it| is_ready(it) && it.metadata.deletion_timestamp.is_none());
         Ok(serving.filter_map(with_path).collect())
     }
 
-    pub async fn get(&self, path: &str) -> Result<String> {
-        Ok(self.client.request_text(http::Request::get(path).body(Vec::new())?).await?)
+    pub async fn get(&self, path: &str, headers: &http::HeaderMap) -> Result<String> {
+        let mut request = http::Request::get(path).body(Vec::new())?;
+        *request.headers_mut() = headers.clone();
+        Ok(self.client.request_text(request).await?)
     }
 }
 

@@ -175,7 +175,13 @@ pub fn find(objects: &Objects, id: &RevisionId, workload: &Workload, seen: Seen)
         Action::Observe => Origin::Existing,
     };
     let source = if *members == Members::OfDeployment { Source::Deployment } else { Source::Workload };
-    Found { spec: Some(Spec { source, action, hosts, ..config.spec }), pods, refusal, notices, warnings }
+    Found {
+        spec: Some(Spec { id: Some(id.clone()), source, action, hosts, ..config.spec }),
+        pods,
+        refusal,
+        notices,
+        warnings,
+    }
 }
 
 /// An outage makes a Deployment unavailable too, and must not count as a wake, which may end at zero. It has
@@ -215,9 +221,11 @@ fn ready_pods(
         };
         if let Some(port) = port {
             let request_port = request_port.and_then(|port| pod.port(port));
-            set.pods.extend(
-                found::to_scrape(key, pod, port, &config.path).map(|it| revision::Pod { request_port, ..it }),
-            );
+            set.pods.extend(found::to_scrape(key, pod, port, &config.path).map(|it| revision::Pod {
+                endpoint: it.endpoint.with_https(config.is_https),
+                request_port,
+                ..it
+            }));
             continue;
         }
         let named =

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::server::{
     NoServerSessionStorage, ServerSessionMemoryCache, StoresServerSessions, WebPkiClientVerifier,
 };
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::certificates::{Authorities, Identity};
@@ -33,6 +34,7 @@ pub struct Acceptor {
     clients: Option<Arc<Renewed<Authorities>>>,
     sessions: Arc<dyn StoresServerSessions>,
     takes_probes: bool,
+    latest_failure: Arc<Mutex<Option<(Instant, SocketAddr, Failure)>>>,
 }
 
 pub enum Accepted {
@@ -50,12 +52,25 @@ impl Acceptor {
             Clients::SignedBy(ca) => (Some(Authorities::load(ca)?), Arc::new(NoServerSessionStorage {})),
             Clients::Any | Clients::EvenPlain => (None, ServerSessionMemoryCache::new(MOST_SESSIONS)),
         };
-        Ok(Self { settings: settings.clone().into(), own, clients, sessions, takes_probes: false })
+        Ok(Self {
+            settings: settings.clone().into(),
+            own,
+            clients,
+            sessions,
+            takes_probes: false,
+            latest_failure: Arc::default(),
+        })
     }
 
     /// Lets a client without a certificate finish its handshake, and be unwelcome. The kubelet has none.
     pub fn taking_probes(self) -> Self {
         Self { takes_probes: true, ..self }
+    }
+
+    /// With the client that it befell.
+    pub fn failure_within(&self, last: Duration) -> Option<(SocketAddr, Failure)> {
+        let (at, peer, failure) = self.latest_failure.lock().clone()?;
+        (at.elapsed() <= last).then_some((peer, failure))
     }
 
     /// From the files as they are now. It costs little beside a handshake.
@@ -83,12 +98,18 @@ impl Acceptor {
 
     /// A failure is logged and counted.
     pub(in crate::net) async fn accept(&self, socket: TcpStream, peer: SocketAddr) -> Option<Accepted> {
+        let remember = |it: &Failure| *self.latest_failure.lock() = Some((Instant::now(), peer, it.clone()));
         let (failure, socket) = match timeout(HANDSHAKE, self.handshake(socket)).await {
-            Ok(Ok(accepted)) => return accepted,
+            Ok(Ok(accepted)) => {
+                if let Some(Accepted::Unwelcome(_, failure)) = &accepted {
+                    remember(failure);
+                }
+                return accepted;
+            }
             Ok(Err((failure, socket))) => (failure, Some(socket)),
             Err(_) => (Failure::late(HANDSHAKE), None),
         };
-        failure.noted(Side::Listener, Some(peer));
+        remember(&failure.noted(Side::Listener, Some(peer)));
         // Its request may be on its way, and a reset would keep it from reading our alert.
         let (mut socket, mut linger) = (Transport::Plain(socket?), Linger::default());
         let _ = poll_fn(|context| linger.poll_close(&mut socket, context)).await;

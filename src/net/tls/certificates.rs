@@ -1,7 +1,7 @@
 //! What PEM files hold: our own certificate with its key, and the CAs that we trust.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -20,6 +20,7 @@ use crate::config::KeyPair;
 pub struct Identity {
     path: PathBuf,
     key: Arc<CertifiedKey>,
+    warning: Once,
     expiry: Option<UnixTime>,
 }
 
@@ -41,7 +42,7 @@ impl Identity {
     /// curl and browsers can be told to accept such a certificate, so it is no error.
     pub fn warn_if_unfit_for_a_server(&self) {
         if let Some(fault) = self.fault(&[Reason::CaAsLeaf, Reason::WrongUsage]) {
-            warn!("{fault}; burstscale's own clients will refuse it");
+            self.warning.call_once(|| warn!("{fault}; burstscale's own clients will refuse it"));
         }
     }
 }
@@ -62,7 +63,7 @@ impl Contents for Identity {
         })?;
         let (expiry, key) = (chain.iter().filter_map(expiry).min(), CertifiedKey::new(chain, signer));
         match key.keys_match() {
-            Ok(()) => Ok(Self { path: cert.path.clone(), key: key.into(), expiry }),
+            Ok(()) => Ok(Self { path: cert.path.clone(), key: key.into(), warning: Once::new(), expiry }),
             Err(Error::InconsistentKeys(_)) => {
                 bail!("{key_path} is not the key of the first certificate in {cert_path}")
             }

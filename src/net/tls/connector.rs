@@ -57,6 +57,10 @@ impl Connector {
         Self { name: Some(name), ..self.clone() }
     }
 
+    pub fn has_a_name(&self) -> bool {
+        self.name.is_some()
+    }
+
     pub fn for_pods_of(&self, revision: &RevisionId) -> Self {
         let pattern = self.name.as_deref().unwrap_or(HopTls::USUAL_POD_NAME);
         let name = pattern.replace("{name}", &revision.name).replace("{namespace}", &revision.namespace);
@@ -64,7 +68,7 @@ impl Connector {
     }
 
     /// From the files as they are now. It costs little beside a handshake.
-    pub fn config(&self, protocol: Protocol) -> Result<ClientConfig, rustls::Error> {
+    fn config(&self, protocol: Protocol) -> Result<ClientConfig, rustls::Error> {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(self.servers.get().roots.clone());

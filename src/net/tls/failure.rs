@@ -145,7 +145,7 @@ impl Failure {
         Self::new(reason, format!("its certificate {fault}"))
     }
 
-    fn of_alert(alert: AlertDescription) -> Self {
+    pub(super) fn of_alert(alert: AlertDescription) -> Self {
         use AlertDescription::*;
         let (reason, words) = match alert {
             UnknownCA | DecryptError => (Reason::UnknownCa, "it takes our certificate for an unknown CA's"),

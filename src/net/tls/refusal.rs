@@ -12,6 +12,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use rustls::AlertDescription;
 
 use super::{Failure, Reason, Side};
 use crate::net::peer::Connection;
@@ -22,9 +23,15 @@ use crate::net::{LARGEST_HEADER, Limits, Transport};
 pub const HEALTH_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
 const REASON: &str = "burstscale-reason";
 
-/// Whether this is the answer of one of our TLS listeners to plain HTTP.
-pub fn wants_tls(headers: &HeaderMap) -> bool {
-    headers.get(REASON).is_some_and(|it| it == Reason::NotTls.name())
+/// What one of our TLS listeners meant, if this is its refusal.
+pub fn failure_in(headers: &HeaderMap) -> Option<Failure> {
+    match headers.get(REASON)? {
+        it if it == Reason::NotTls.name() => Some(Failure::plain_to_a_tls_port()),
+        it if it == Reason::NoCertificate.name() => {
+            Some(Failure::of_alert(AlertDescription::CertificateRequired))
+        }
+        _ => None,
+    }
 }
 
 /// Only the health routes of `router` are served.

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::pki_types::UnixTime;
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
 const POLL: Duration = Duration::from_millis(500);
 /// A system's whole bundle of CAs is a quarter of this.
@@ -66,7 +66,9 @@ struct State {
     in_use: Vec<File>,
     /// At the poll before.
     seen: Result<Vec<File>, String>,
+    /// With the files, and with the dates of what is in use.
     problem: Option<String>,
+    lapse: Option<String>,
 }
 
 pub(super) struct Status {
@@ -76,6 +78,7 @@ pub(super) struct Status {
 
 trait Followed: Any + Send + Sync {
     fn poll(&self);
+    fn check_dates(&self) -> Result<()>;
     fn status(&self) -> (String, Status);
 }
 
@@ -116,22 +119,24 @@ pub(super) fn files() -> BTreeMap<String, Status> {
     files
 }
 
+/// Of all the files that are followed.
+pub fn check_dates() -> Result<()> {
+    followed().iter().try_for_each(|it| it.check_dates())
+}
+
 fn read_all(paths: &[PathBuf]) -> Result<Vec<File>> {
     paths.iter().map(|path| File::read(path)).collect()
 }
 
 impl<T: Contents> Renewed<T> {
     /// Files that are followed already are shared, so a reload of the config does not trip over a renewal
-    /// that is half done. Dates that are wrong are only a warning, since a renewal may yet mend them.
+    /// that is half done. Dates that are wrong are only logged, since a renewal may yet mend them.
     pub fn load(paths: &[&Path]) -> Result<Arc<Self>> {
         let same_kind = |it: Arc<dyn Followed>| (it as Arc<dyn Any + Send + Sync>).downcast::<Self>().ok();
         if let Some(known) = followed().into_iter().filter_map(same_kind).find(|it| it.paths == paths) {
             return Ok(known);
         }
         let this = Arc::new(Self::read(paths)?);
-        if let Err(error) = this.get().check_dates() {
-            warn!("{error:#}");
-        }
         follow(Arc::<Self>::downgrade(&this))?;
         Ok(this)
     }
@@ -144,7 +149,7 @@ impl<T: Contents> Renewed<T> {
         Ok(Self {
             paths,
             current,
-            state: State { in_use: files.clone(), seen: Ok(files), problem: None }.into(),
+            state: State { in_use: files.clone(), seen: Ok(files), problem: None, lapse: None }.into(),
         })
     }
 
@@ -183,7 +188,15 @@ impl<T: Contents> Followed for Renewed<T> {
         if let Some(error) = problem.as_ref().filter(|_| problem != state.problem) {
             error!(error, "cannot take up a renewed file; the old one stays in use");
         }
-        state.problem = problem;
+        let lapse = self.check_dates().map_err(words).err();
+        if let Some(error) = lapse.as_ref().filter(|_| lapse != state.lapse) {
+            error!(error, "the certificate in use is not valid now");
+        }
+        (state.problem, state.lapse) = (problem, lapse);
+    }
+
+    fn check_dates(&self) -> Result<()> {
+        self.get().check_dates()
     }
 
     fn status(&self) -> (String, Status) {

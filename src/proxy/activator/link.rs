@@ -119,9 +119,11 @@ async fn connect(
         .max_frame_size(largest);
     match tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await {
         Ok((socket, _)) => Ok(socket),
-        Err(tungstenite::Error::Http(answer)) if tls::refusal::wants_tls(answer.headers()) => {
-            let failure = tls::Failure::plain_to_a_tls_port().noted(tls::Side::Client, Some(daemon));
-            bail!("{failure}; set --daemon-ca")
+        Err(tungstenite::Error::Http(answer))
+            if let Some(failure) = tls::refusal::failure_in(answer.headers()) =>
+        {
+            let failure = failure.noted(tls::Side::Client, Some(daemon));
+            bail!("{failure}; see --daemon-ca and --client-cert")
         }
         Err(tungstenite::Error::Http(answer)) => match answer.status().as_u16() {
             401 => bail!("HTTP 401: --token is missing, or is not the daemon's activators.token"),

@@ -103,6 +103,10 @@ fn signals_by_page(spec: &Spec, pod: &Pod) -> Vec<(Endpoint, Vec<Named>)> {
         let port = metric.port.or(pod.app_port.filter(|_| spec.load_source == LoadSource::QueueProxy));
         let (endpoint, named) =
             (pod.endpoint.beside(port, metric.path.as_deref()), (signal.name.clone(), metric.clone()));
+        // `burstscale/scheme` speaks of the one port, and the app behind a sidecar is plain.
+        let is_https =
+            endpoint.is_https() && (!spec.source.is_a_cluster() || endpoint.port() == pod.endpoint.port());
+        let endpoint = endpoint.with_https(is_https);
         match pages.iter_mut().find(|(known, _)| *known == endpoint) {
             Some((_, signals)) => signals.push(named),
             None => pages.push((endpoint, vec![named])),

@@ -133,9 +133,15 @@ let offset = 0;
 let latest = 0;
 let timer = 0;
 
+// Kept nowhere else, so it goes with the page.
+let token = "";
+
 /** @type {(path: string) => Promise<Response>} */
 const ask = async (path) => {
-  const response = await fetch(`api/v1/revisions${path}`, { signal: AbortSignal.timeout(5000) });
+  /** @type {Record<string, string>} */
+  const headers = token ? { authorization: `Bearer ${token}` } : {};
+  const response = await fetch(`api/v1/revisions${path}`, { headers, signal: AbortSignal.timeout(5000) });
+  byId("sign-in").hidden = response.status !== 401 || !response.headers.get("www-authenticate")?.startsWith("Bearer");
   if (!response.ok && response.status !== 404) throw new Error(`HTTP ${response.status}`);
   return response;
 };
@@ -180,7 +186,8 @@ const refresh = async (unasked = false) => {
     byId("trouble").hidden = true;
   } catch (error) {
     if (turn !== latest) return;
-    byId("trouble").textContent = `The daemon does not answer (${error}). What you see is out of date.`;
+    const aboutTheToken = token ? "The daemon does not accept this token." : "The daemon wants a token from its token-file.";
+    byId("trouble").textContent = byId("sign-in").hidden ? `The daemon does not answer (${error}). What you see is out of date.` : aboutTheToken;
     byId("trouble").hidden = false;
   }
   timer = setTimeout(() => refresh(true), REFRESH_MS);
@@ -193,6 +200,11 @@ const turnTo = (first) => {
 };
 
 byId("filter").oninput = byId("order").onchange = () => turnTo(0);
+byId("token").onchange = byId("use-token").onclick = () => {
+  // No token has other characters, and fetch would throw on some.
+  token = byId("token").value.trim().replace(/[^!-~]/g, "?");
+  return refresh();
+};
 byId("previous").onclick = () => turnTo(Math.max(0, offset - ROWS));
 byId("next").onclick = () => turnTo(offset + ROWS);
 onhashchange = onload = async () => {

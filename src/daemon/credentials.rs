@@ -1,0 +1,69 @@
+//! The certificates, keys, CAs and tokens that a config names.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tracing::warn;
+
+use crate::config::{Config, Discovery, ListenerTls};
+use crate::net::tls::renewal::{self, Renewed};
+use crate::net::tls::{Acceptor, Connector};
+use crate::net::tokens::Tokens;
+
+/// Their files are followed for as long as it, or whoever was given a part of it, lives.
+pub struct Credentials {
+    pub(super) api: Option<Acceptor>,
+    pub(super) tokens: Option<Arc<Renewed<Tokens>>>,
+    pub(super) activators: Option<Acceptor>,
+    pub(super) pods: Option<Arc<Connector>>,
+    /// So that a front door finds its files loaded.
+    _front_doors: Vec<Acceptor>,
+}
+
+impl Credentials {
+    pub fn load(config: &Config) -> Result<Self> {
+        Self::load_those(config, |_| true)
+    }
+
+    /// Also refuses a certificate that is not valid now. A section none of whose files are here is passed over,
+    /// so that a config can be checked on another machine than it runs on.
+    pub fn check(config: &Config) -> Result<()> {
+        let are_here = |files: &[&Path]| {
+            let are_here = files.iter().any(|it| it.symlink_metadata().is_ok());
+            for file in files.iter().filter(|_| !are_here) {
+                warn!(
+                    "{} is no file here, and was not checked; the daemon needs it to start",
+                    file.display()
+                );
+            }
+            are_here
+        };
+        let _followed = Self::load_those(config, are_here)?;
+        renewal::check_dates()
+    }
+
+    fn load_those(config: &Config, is_wanted: impl Fn(&[&Path]) -> bool) -> Result<Self> {
+        let listener = |tls: Option<&ListenerTls>| {
+            tls.filter(|it| is_wanted(&it.files())).map(Acceptor::load).transpose()
+        };
+        let mut front_doors = Vec::new();
+        for revision in &config.revisions {
+            if let Discovery::Local(local) = &revision.discovery {
+                let tls = listener(local.server.as_ref().and_then(|it| it.tls.as_ref()));
+                front_doors.extend(tls.with_context(|| format!("{}: tls", revision.id))?);
+            }
+        }
+        let tokens =
+            config.token_file.as_deref().filter(|it| is_wanted(&[it])).map(|it| Renewed::load(&[it]));
+        let pods = config.pod_tls.as_ref().filter(|it| is_wanted(&it.files())).map(Connector::load);
+        Ok(Self {
+            api: listener(config.tls.as_ref()).context("tls")?.map(Acceptor::taking_probes),
+            tokens: tokens.transpose().context("token-file")?,
+            activators: listener(config.activators.as_ref().and_then(|it| it.tls.as_ref()))
+                .context("activators: tls")?,
+            pods: pods.transpose().context("pod-tls")?.map(Arc::new),
+            _front_doors: front_doors,
+        })
+    }
+}

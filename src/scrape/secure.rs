@@ -1,0 +1,72 @@
+//! One scrape over TLS by `pod-tls`, on a connection that is kept: a handshake costs many scrapes.
+
+use futures_util::FutureExt;
+use http::Request;
+use http::header::{ACCEPT, HOST, USER_AGENT};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use url::Position;
+
+use super::errors::failure;
+use super::page::{self, Unread, Wanted};
+use crate::net::tls::{Connector, Protocol};
+use crate::net::{Transport, client, socket};
+use crate::revision::{Endpoint, Spec};
+use crate::sample::{Failure, PodLoad, Reason};
+
+pub async fn scrape(
+    tls: &Connector,
+    endpoint: &Endpoint,
+    wanted: &Wanted<'_>,
+    kept: &mut Option<Box<Transport>>,
+) -> Result<PodLoad, Unread> {
+    let url = endpoint.url();
+    loop {
+        let (stream, was_kept) = match kept.take().and_then(if_quiet) {
+            Some(stream) => (stream, true),
+            None => (Box::new(connect(tls, endpoint, wanted.spec).await?), false),
+        };
+        let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
+            .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
+            .header(ACCEPT, wanted.accept())
+            .header(USER_AGENT, client::USER_AGENT)
+            .body(Default::default())
+            .map_err(|error| failure(&error))?;
+        match socket::exchange(stream, request, async |response| page::read(response, wanted).await).await {
+            Ok((load, stream)) => {
+                *kept = stream;
+                return load;
+            }
+            // The pod may have closed an idle connection, which says nothing about the pod.
+            Err(_) if was_kept => {}
+            Err(error) => return Err(failure(&error).into()),
+        }
+    }
+}
+
+/// What a pod sent unasked, such as a 408 before it closes, is not the next answer.
+fn if_quiet(mut stream: Box<Transport>) -> Option<Box<Transport>> {
+    stream.read_u8().now_or_never().is_none().then_some(stream)
+}
+
+async fn connect(tls: &Connector, endpoint: &Endpoint, spec: &Spec) -> Result<Transport, Failure> {
+    let host = endpoint.url().host_str().unwrap_or_default();
+    let addresses = match endpoint.address() {
+        Some(address) => vec![address],
+        None => match tokio::net::lookup_host((host, endpoint.port())).await {
+            Ok(addresses) => addresses.collect(),
+            Err(error) => return Err(Failure::new(Reason::Dns, error.to_string())),
+        },
+    };
+    let tls = match spec.id.as_ref().filter(|_| tls.has_a_name() || endpoint.url().domain().is_none()) {
+        Some(revision) => tls.for_pods_of(revision),
+        None => tls.for_host(host),
+    };
+    let open = async {
+        let socket = TcpStream::connect(&addresses[..]).await?;
+        socket.set_nodelay(true)?;
+        // The scrape's own timeout comes first, so that a pod which hangs is known as one.
+        tls.handshake(socket, Protocol::Http1, 2 * spec.scrape_timeout).await
+    };
+    open.await.map_err(|error| failure(&error))
+}
