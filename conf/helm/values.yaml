@@ -52,6 +52,20 @@ activators:
   podLabels: {}
   podAnnotations: {}
 
+# docs/tls.md tells what each hop then does.
+tls:
+  # For the API, the activators' reports and feed, and the scrapes of workloads with burstscale/scheme: https.
+  enabled: false
+  # The cert-manager issuer of the certificates, such as {kind: ClusterIssuer, name: internal}. It must put ca.crt
+  # in their Secrets. Without one, make the Secrets that `helm` names.
+  issuerRef: {}
+  # The names under which clients reach workloads through the activators, such as "*.shop.svc". With any, the
+  # activators speak only TLS, to clients and to every pod.
+  requestNames: []
+
+# A Secret that you make, whose key `token` the API then wants. Empty for none.
+apiTokenSecret: ""
+
 monitoring:
   # A ServiceMonitor for the daemon, and PodMonitors for activators and sidecars.
   monitors: false

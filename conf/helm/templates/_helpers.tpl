@@ -55,6 +55,16 @@ label or a selector, the release joins it, so that two releases do not take each
 {{- $_ := merge $template.metadata (dict "labels" $own.podLabels "annotations" $own.podAnnotations) -}}
 {{- end -}}
 
+{{/* Takes a pod's spec, a volume's name and a Secret's, and mounts that at /etc/burstscale-VOLUME. */}}
+{{- define "burstscale.mount" -}}
+{{- $pod := index . 0 -}}
+{{- $volume := index . 1 -}}
+{{- $container := first $pod.containers -}}
+{{- $_ := set $pod "volumes" (append ($pod.volumes | default list) (dict "name" $volume "secret" (dict "secretName" (index . 2)))) -}}
+{{- $mount := dict "name" $volume "mountPath" (print "/etc/burstscale-" $volume) "readOnly" true -}}
+{{- $_ := set $container "volumeMounts" (append ($container.volumeMounts | default list) $mount) -}}
+{{- end -}}
+
 {{/* The daemon's config file, as JSON. */}}
 {{- define "burstscale.config" -}}
 {{- $values := .Values -}}
@@ -92,6 +102,21 @@ label or a selector, the release joins it, so that two releases do not take each
 {{- if $values.activators.enabled -}}
   {{- $_ := set $config "activators" (include "burstscale.read" (list . "routing/burstscale.yaml") | fromJsonArray | first).activators -}}
 {{- end -}}
+{{- if $values.tls.enabled -}}
+  {{- range list "tls" "pod-tls" -}}
+    {{- if hasKey $config . -}}{{- fail (printf "config.%s: the chart sets it, with tls.enabled" .) -}}{{- end -}}
+  {{- end -}}
+  {{- $own := dict "cert" "/etc/burstscale-tls/tls.crt" "key" "/etc/burstscale-tls/tls.key" -}}
+  {{- $mutual := merge (dict "ca" "/etc/burstscale-tls/ca.crt") $own -}}
+  {{- $_ := merge $config (dict "tls" $own "pod-tls" $mutual) -}}
+  {{- with $config.activators -}}{{- $_ := set . "tls" $mutual -}}{{- end -}}
+{{- else if or $values.tls.issuerRef $values.tls.requestNames -}}
+  {{- fail "tls.issuerRef and tls.requestNames take tls.enabled" -}}
+{{- end -}}
+{{- if and $values.tls.requestNames (not $values.activators.enabled) -}}
+  {{- fail "tls.requestNames takes activators.enabled" -}}
+{{- end -}}
+{{- if $values.apiTokenSecret -}}{{- $_ := set $config "token-file" "/etc/burstscale-token/token" -}}{{- end -}}
 {{- with $values.budgets -}}{{- $_ := set $config "budgets" . -}}{{- end -}}
 {{- $servers := list -}}
 {{- range $server := $values.prometheus -}}

@@ -6,6 +6,16 @@
 {{- range $container.args -}}
   {{- $args = replace "--daemon=burstscale" (print "--daemon=" (include "burstscale.name" $)) . | append $args -}}
 {{- end -}}
+{{- if .Values.tls.enabled -}}
+  {{- include "burstscale.mount" (list $deployment.spec.template.spec "tls" (print (include "burstscale.name" .) "-activator-tls")) -}}
+  {{- $files := dict "daemon-ca" "ca.crt" "client-cert" "tls.crt" "client-key" "tls.key" -}}
+  {{- if .Values.tls.requestNames -}}
+    {{- $_ := merge $files (dict "tls-cert" "tls.crt" "tls-key" "tls.key" "pod-ca" "ca.crt") -}}
+  {{- end -}}
+  {{- range $flag, $file := $files -}}
+    {{- $args = append $args (printf "--%s=/etc/burstscale-tls/%s" $flag $file) -}}
+  {{- end -}}
+{{- end -}}
 {{- $_ := set $container "args" $args -}}
 {{- $_ := set $deployment.spec "replicas" .Values.activators.replicas -}}
 {{- include "burstscale.customize" (list . $deployment .Values.activators) -}}

@@ -42,8 +42,15 @@
   {{- $_ := set $container "volumeMounts" (append $container.volumeMounts $mount) -}}
 {{- end -}}
 
+{{- if .Values.tls.enabled -}}
+  {{- include "burstscale.mount" (list $pod "tls" (print $name "-tls")) -}}
+  {{- /* Plain probes would work too. `burstscale knative` learns from this how to ask the pods. */ -}}
+  {{- range pick $container "readinessProbe" "livenessProbe" -}}{{- $_ := set .httpGet "scheme" "HTTPS" -}}{{- end -}}
+{{- end -}}
+{{- with .Values.apiTokenSecret -}}{{- include "burstscale.mount" (list $pod "token" .) -}}{{- end -}}
+
 {{- /* Only these sections take a restart. The others are reloaded, which keeps the windows. */ -}}
-{{- $checksum := pick $config "kubernetes" "activators" "shard" "record" | toJson | sha256sum -}}
+{{- $checksum := pick $config "kubernetes" "activators" "shard" "record" "tls" "token-file" | toJson | sha256sum -}}
 {{- $_ := set $deployment.spec.template.metadata "annotations" (dict "checksum/config" $checksum) -}}
 {{- with $config.shard -}}
   {{- $_ := set $deployment.spec.template.metadata.labels "burstscale/shard" (toString .index) -}}

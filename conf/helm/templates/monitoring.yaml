@@ -7,6 +7,27 @@
       {{- $objects = append $objects . -}}
     {{- end -}}
   {{- end -}}
+
+  {{- $name := include "burstscale.name" . -}}
+  {{- $secret := print $name "-tls" -}}
+  {{- range $objects -}}
+    {{- $endpoint := first (.spec.endpoints | default .spec.podMetricsEndpoints) -}}
+    {{- $isTheDaemons := eq .kind "ServiceMonitor" -}}
+    {{- if or $.Values.tls.requestNames (and $isTheDaemons $.Values.tls.enabled) -}}
+      {{- $serverName := printf "%s%s.%s.svc" $name (trimPrefix "burstscale" .metadata.name) $.Release.Namespace -}}
+      {{- $tls := dict "ca" (dict "secret" (dict "name" $secret "key" "ca.crt")) "serverName" $serverName -}}
+      {{- if eq .metadata.name "burstscale-sidecar" -}}
+        {{- /* A monitor has one name for all of its pods, and a sidecar may want a client certificate. */ -}}
+        {{- $_ := set $tls "serverName" "burstscale-sidecar" -}}
+        {{- $_ := set $tls "cert" (dict "secret" (dict "name" $secret "key" "tls.crt")) -}}
+        {{- $_ := set $tls "keySecret" (dict "name" $secret "key" "tls.key") -}}
+      {{- end -}}
+      {{- $_ := merge $endpoint (dict "scheme" "https" "tlsConfig" $tls) -}}
+    {{- end -}}
+    {{- if and $isTheDaemons $.Values.apiTokenSecret -}}
+      {{- $_ := set $endpoint "authorization" (dict "credentials" (dict "name" $.Values.apiTokenSecret "key" "token")) -}}
+    {{- end -}}
+  {{- end -}}
 {{- end -}}
 {{- if $values.rules -}}
   {{- $rule := dict "apiVersion" "monitoring.coreos.com/v1" "kind" "PrometheusRule" "metadata" (dict "name" "burstscale") -}}

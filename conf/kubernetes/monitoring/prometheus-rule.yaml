@@ -290,6 +290,32 @@ spec:
               running, but a restart would fail.
             runbook_url: docs/alerts.md#burstscaleconfigreloadfailed
 
+        # These two match any job, so that they cover activators and sidecars too.
+        - alert: BurstscaleCertificateExpiring
+          expr: min by (job, file) (burstscale_tls_expiry_timestamp_seconds) - time() < 6 * 3600
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: A certificate that burstscale uses is about to expire, or has.
+            description: >-
+              The certificate from {{ $labels.file }} in the job {{ $labels.job }}
+              {{ if gt $value 0.0 }}expires in {{ $value | humanizeDuration }}{{ else }}has expired{{ end }}.
+              New connections that rely on it fail from then on.
+            runbook_url: docs/alerts.md#burstscalecertificateexpiring
+
+        - alert: BurstscaleRenewalFailed
+          expr: count by (job, file) (burstscale_tls_last_reload_successful == 0)
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: burstscale cannot use a renewed certificate, CA or token.
+            description: >-
+              {{ $labels.file }} cannot be used by {{ $value }} of the processes in the job {{ $labels.job }}.
+              They keep what it held before, which a restart would lose.
+            runbook_url: docs/alerts.md#burstscalerenewalfailed
+
         - alert: BurstscaleRecordingFailing
           expr: count(burstscale_recording_failing == 1)
           for: 10m
