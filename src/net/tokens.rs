@@ -28,8 +28,7 @@ impl Contents for Tokens {
     fn parse(files: &[File]) -> Result<Self> {
         let [File { path, bytes }] = files else { bail!("expected one file of tokens") };
         let (path, text) = (path.display(), String::from_utf8_lossy(bytes));
-        let lines =
-            text.trim_start_matches('\u{feff}').lines().enumerate().filter(|(_, it)| !it.trim().is_empty());
+        let lines = text.lines().enumerate().filter(|(_, it)| !it.trim().is_empty());
         let token = |(index, line): (usize, &str)| {
             line.parse().map_err(|error| anyhow!("{path}: line {}: {error}", index + 1))
         };
@@ -49,7 +48,7 @@ mod tests {
 
     #[test]
     fn each_line_is_a_token_and_nothing_else_is() {
-        let tokens = parse("\u{feff}new\r\n\n old \n").unwrap();
+        let tokens = parse("new\r\n\n old \n").unwrap();
         let admits = |header| tokens.admit(&HeaderValue::from_static(header));
         assert!(["Bearer new", "bearer old", "Bearer  new"].into_iter().all(admits));
         assert!(!["", "Bearer ", "new", "Bearer ne", "Bearer NEW", "Digest new"].into_iter().any(admits));

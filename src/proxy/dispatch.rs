@@ -110,10 +110,8 @@ impl Dispatch {
         };
         let sent = tokio::time::timeout(timeout, try_the_pods).await.unwrap_or_else(|_| {
             let what = if is_at_a_pod { "the app did not answer" } else { "no pod had room" };
-            let why = match tls_failure.filter(|_| !is_at_a_pod) {
-                Some(failure) => format!("no pod took it within {timeout:?}; TLS with one failed: {failure}"),
-                None => format!("{what} within {timeout:?}"),
-            };
+            let tls = tls_failure.map(|it| format!("; TLS with a pod failed: {it}")).unwrap_or_default();
+            let why = format!("{what} within {timeout:?}{tls}");
             Err(Unanswered::new(Outcome::Timeout, why))
         });
         match sent {

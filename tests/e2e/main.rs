@@ -39,4 +39,5 @@ mod simulate;
 mod simulate_real;
 mod status;
 mod support;
+mod tls;
 mod tune;

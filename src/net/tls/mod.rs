@@ -29,3 +29,6 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
 pub fn is_a_record(first_bytes: &[u8]) -> bool {
     matches!(first_bytes, [0x15 | 0x16] | [0x15 | 0x16, 3, ..])
 }
+
+#[cfg(test)]
+mod tests;

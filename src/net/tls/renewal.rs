@@ -34,7 +34,9 @@ impl File {
                 file.is_file() && file.len() <= LARGEST_MIB << 20,
                 "expected a file of at most {LARGEST_MIB} MiB"
             );
-            Ok(Self { path: path.to_owned(), bytes: std::fs::read(path)? })
+            let bytes = std::fs::read(path)?;
+            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec();
+            Ok(Self { path: path.to_owned(), bytes })
         };
         read().with_context(|| path.display().to_string())
     }
@@ -76,7 +78,7 @@ pub(super) struct Status {
     pub is_current: bool,
 }
 
-trait Followed: Any + Send + Sync {
+pub(super) trait Followed: Any + Send + Sync {
     fn poll(&self);
     fn check_dates(&self) -> Result<()>;
     fn status(&self) -> (String, Status);

@@ -68,7 +68,7 @@ pub fn keys() -> Lines {
     for key in in_config(json!({STRANGER: 1})) {
         lines.insert(format!("key {key}"));
         let inner = match key.as_str() {
-            "listen" => continue,
+            "listen" | "token-file" => continue,
             "revisions" | "prometheus" | "budgets" => in_config(json!({&key: [{STRANGER: 1}]})),
             _ => in_config(json!({&key: {STRANGER: 1}})),
         };
@@ -143,7 +143,8 @@ fn series(program: &str, page: &str) -> Lines {
         {
             lines.extend((label != "le").then(|| format!("label {family} {label}")));
             lines.extend(
-                (label == "result").then(|| format!("value {family} result {}", value.trim_matches('"'))),
+                (label == "result" || family == "burstscale_tls_failures_total")
+                    .then(|| format!("value {family} {label} {}", value.trim_matches('"'))),
             );
         }
     }
@@ -164,14 +165,17 @@ pub async fn served() -> Lines {
         with(revision("app", [&pod]), json!({"request-port": pod.port(), "annotations": {"min-scale": 9}})),
         json!({"namespace": "shop", "name": "down", "endpoints": [nobody.endpoint()]}),
     ];
-    let sections = json!({"activators": {"listen": "127.0.0.1:0"}, "record": {"path": files.path("recording")}, "budgets": [{"name": "gpus", "size": 2}]});
+    let own = crate::tls::pki::Ca::new().issue();
+    let sections = json!({"pod-tls": own.all(), "activators": {"listen": "127.0.0.1:0"}, "record": {"path": files.path("recording")}, "budgets": [{"name": "gpus", "size": 2}]});
     let daemon = Daemon::run(&with(config(revisions), sections)).await;
     let log = daemon.log();
     let feed = between(log.lines().find(|line| line.contains("taking activators")).unwrap(), "address=", ' ')
         .unwrap();
     let proxy = async |args: &[&str]| {
         let mut command = burstscale(args);
-        command.args(["--listen=127.0.0.1:0", "--stats-listen=127.0.0.1:0"]);
+        command
+            .args(["--listen=127.0.0.1:0", "--stats-listen=127.0.0.1:0", "--allow-plain"])
+            .args(own.flags());
         Daemon::start(command, Scratch::new()).await
     };
     let sidecar = proxy(&["sidecar", "--revision=shop/app", "--upstream", &nobody.endpoint()]).await;

@@ -9,7 +9,9 @@ use super::knative::autoscaler;
 use super::workload::{Workload, deployment, of_kind};
 use super::{becomes_ready, events};
 use crate::install::install_monitoring_crds;
+use crate::request_path::proxy::{Proxy, logged_address};
 use crate::support::{Answer, Cluster, Daemon, Outcome, Scratch, burstscale, project_file, with};
+use crate::tls::pki::Ca;
 
 const ACCOUNT: &str = "main-burstscale";
 
@@ -219,9 +221,57 @@ fn values_that_cannot_work_are_refused_by_name() {
         (with(everything(), json!({"namespaces": ["shop"]})), "cannot go with namespaces"),
         (json!({"config": {"kubernetes": {"namespaces": ["shop"]}}}), "config.kubernetes.namespaces"),
         (json!({"prometheus": [{"url": "http://127.0.0.1:9090", "token": "sesame"}]}), "token"),
+        (json!({"tls": {"issuerRef": {"name": "internal"}}}), "tls.enabled"),
+        (json!({"tls": {"enabled": true, "requestNames": ["*.shop.svc"]}}), "activators.enabled"),
     ] {
         let outcome = helm(&["template", &chart()], &values);
         assert!(outcome.code == Some(1) && outcome.stderr.contains(cause), "{values}: {outcome}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn with_the_certificates_that_it_asks_for_an_activator_reaches_the_daemon() {
+    let tls = json!({"enabled": true, "issuerRef": {"name": "internal"}, "requestNames": ["*.shop.svc"]});
+    let (objects, ca) = (render(&with(everything(), json!({"tls": tls}))), Ca::new());
+    // cert-manager's part and a kubelet's: the Secret, and the container's text with its paths there.
+    let mount = |name: &str, text: &str| {
+        let (pod, wanted) = (
+            &named(&objects, "Deployment", name)["spec"]["template"]["spec"],
+            &named(&objects, "Certificate", name)["spec"],
+        );
+        let volume =
+            items(&pod["volumes"]).find(|it| it["secret"]["secretName"] == wanted["secretName"]).unwrap();
+        let mount =
+            items(&pod["containers"][0]["volumeMounts"]).find(|it| it["name"] == volume["name"]).unwrap();
+        let secret = ca.issue_for_all(items(&wanted["dnsNames"]).map(|it| it.as_str().unwrap()));
+        (text.replace(mount["mountPath"].as_str().unwrap(), secret.ca.trim_end_matches("/ca.crt")), secret)
+    };
+    let (text, _secret) = mount(ACCOUNT, &config_text(&objects).replace("[::]:9643", "127.0.0.1:0"));
+    let config =
+        with(serde_saphyr::from_str(&text).unwrap(), json!({"listen": "127.0.0.1:0", "kubernetes": null}));
+    let daemon = Daemon::run(&config).await;
+
+    let activator = &named(&objects, "Deployment", "main-burstscale-activator")["spec"]["template"]["spec"];
+    let args = Vec::from_iter(items(&activator["containers"][0]["args"]).map(|it| it.as_str().unwrap()));
+    let host = args.iter().find_map(|it| it.strip_prefix("--daemon=")?.strip_suffix(":9643")).unwrap();
+    let with_files = Vec::from_iter(args.iter().copied().filter(|it| it.contains("=/")));
+    let (flags, _secret) = mount("main-burstscale-activator", &with_files.join(" "));
+    let flags = Vec::from_iter(flags.split(' ').chain(["--daemon-name", host]));
+    Proxy::activator(logged_address(&daemon, "taking activators").await, &flags)
+        .await
+        .readiness_becomes(200)
+        .await;
+
+    for (kind, endpoints, name) in [
+        ("ServiceMonitor", "endpoints", ACCOUNT),
+        ("PodMonitor", "podMetricsEndpoints", "main-burstscale-activator"),
+    ] {
+        let wanted = &named(&objects, kind, name)["spec"][endpoints][0]["tlsConfig"]["serverName"];
+        assert!(
+            items(&named(&objects, "Certificate", name)["spec"]["dnsNames"]).any(|it| it == wanted),
+            "{name}"
+        );
     }
 }
 

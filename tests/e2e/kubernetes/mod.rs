@@ -23,6 +23,7 @@ mod shards;
 mod signals;
 mod stand_in;
 mod stat_socket;
+mod tls;
 mod worker;
 mod workload;
 

@@ -32,7 +32,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(200);
 
 #[allow(deprecated, reason = "ring is the provider that the binary is built with")]
-fn tls_provider() -> rustls::crypto::CryptoProvider {
+pub fn tls_provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
