@@ -62,6 +62,9 @@ fn explained(stream: &TlsStream<TcpStream>, error: io::Error) -> io::Error {
     let side = if matches!(stream, TlsStream::Client(_)) { Side::Client } else { Side::Listener };
     match tls::Failure::within(&error) {
         Some(failure) => failure.noted(side, stream.get_ref().0.peer_addr().ok()).into(),
+        None if error.kind() == io::ErrorKind::UnexpectedEof => {
+            io::Error::new(error.kind(), "it hung up without ending TLS")
+        }
         None => error,
     }
 }

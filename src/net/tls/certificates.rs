@@ -67,9 +67,9 @@ impl Contents for Identity {
             Err(Error::InconsistentKeys(_)) => {
                 bail!("{key_path} is not the key of the first certificate in {cert_path}")
             }
-            Err(error) => {
-                bail!("{cert_path}: expected an X.509 v3 certificate, with a subjectAltName: {error}")
-            }
+            Err(_) => bail!(
+                "{cert_path}: expected X.509 version 3, with a subjectAltName and no unknown critical extension"
+            ),
         }
     }
 
