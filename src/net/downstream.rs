@@ -30,7 +30,7 @@ pub struct Downstream {
 }
 
 impl Downstream {
-    /// Once `last_call` completes, no further request is waited for.
+    /// Once `last_call` completes, no request is waited for that has not begun.
     pub(super) fn new(
         stream: Watched,
         connection: Arc<Connection>,
@@ -72,11 +72,12 @@ impl Downstream {
 
     /// Adds to `unread`, or says that the connection is at its end.
     pub async fn read_more(&mut self) -> bool {
+        let has_begun = !self.unread.is_empty();
         tokio::select! {
             biased;
             is_open = read(&mut self.stream, &mut self.unread) => is_open,
             () = &mut self.head_is_late => false,
-            () = &mut self.last_call => false,
+            () = &mut self.last_call, if !has_begun => false,
         }
     }
 

@@ -50,6 +50,8 @@ impl Framing {
             }
             Self::UntilClose => (write_chunk(unread, out), Self::UntilClose),
             Self::ChunkSize if !unread[0].is_ascii_hexdigit() => return Err(Malformed),
+            // httparse counts leading zeros towards the 16 digits that it allows.
+            Self::ChunkSize if matches!(unread, [b'0', next, ..] if next.is_ascii_hexdigit()) => (1, *self),
             Self::ChunkSize => match httparse::parse_chunk_size(unread).map_err(|_| Malformed)? {
                 Status::Complete((used, 0)) => (used, Self::Trailers),
                 Status::Complete((used, size)) => (used, Self::Chunk(size)),

@@ -31,7 +31,7 @@ use response::Head;
 /// In a request or a response, as in hyper.
 const MOST_HEADERS: usize = 100;
 /// What a connection's buffer may keep between requests.
-const KEPT: usize = 16 << 10;
+const KEPT: usize = 4 << 10;
 
 /// Gives the connection back if it has come to a request that is for hyper.
 pub async fn serve(
@@ -43,6 +43,9 @@ pub async fn serve(
     loop {
         let mut seen = 0;
         let is_last = loop {
+            // RFC 9112 allows empty lines before a request.
+            let empty = client.unread.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+            client.unread.drain(..empty);
             // Only the end of a line can complete the headers, so a trickle is not parsed at every byte.
             if seen == 0 || client.unread.len() >= LARGEST_HEADER || client.unread[seen..].contains(&b'\n') {
                 match request::parse(&client.unread, &mut exchange.request) {
@@ -128,18 +131,25 @@ impl Exchange {
             Err(refusal) => return Ok(Err(refusal)),
         };
         request::encode(&self.request, &mut self.to_pod);
+        // They would keep the bytes that they are slices of.
+        self.request.headers_mut().clear();
+        (*self.request.uri_mut(), *self.request.body_mut()) = Default::default();
         let is_head = self.request.method() == Method::HEAD;
         let whole = Whole { bytes: &self.to_pod, is_head, to_client: &mut self.to_client };
         let gone = (gate.on_disconnect == OnDisconnect::Wait).then(CancellationToken::new);
         let mut sent = pin!(dispatch.send(whole, gate.role, gate.timeouts.response, gone.as_ref()));
+        let mut has_begun = false;
         tokio::select! {
+            // A proxy that has fallen behind must not send what its client has given up, and may have sent anew.
             biased;
-            sent = &mut sent => return Ok(sent.map_err(|unanswered| gate.refusal(unanswered, sender).into())),
             () = client.gone() => {}
+            sent = async { has_begun = true; sent.as_mut().await } => {
+                return Ok(sent.map_err(|unanswered| gate.refusal(unanswered, sender).into()));
+            }
         }
-        if let Some(gone) = &gone {
+        if has_begun && let Some(gone) = &gone {
             gone.cancel();
-            drop(sent.await);
+            let _ = tokio::join!(sent, Box::pin(client.close()));
         }
         Err(Broken)
     }
@@ -155,7 +165,11 @@ impl Exchange {
         in_flight.answered(head.status);
         let next = self.end_the_head(client, is_last);
         loop {
-            let used = head.framing.relay(&socket.unread, &mut self.to_client).map_err(|_| Broken)?;
+            let Ok(used) = head.framing.relay(&socket.unread, &mut self.to_client) else {
+                // With no answer at all, the client might take the request for unsent.
+                let _ = client.write(&self.to_client).await;
+                return Err(Broken);
+            };
             socket.unread.drain(..used);
             if head.framing.has_ended() {
                 if head.is_reusable && socket.unread.is_empty() {

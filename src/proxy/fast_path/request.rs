@@ -25,11 +25,8 @@ pub enum Parsed {
 
 /// Fills in `request` if it is whole. Its earlier headers' room is used again.
 pub fn parse(unread: &[u8], request: &mut Request<Bytes>) -> Parsed {
-    match unread.first() {
-        None => return Parsed::Partial,
-        // httparse passes over any number of empty lines, and would do so anew after each read.
-        Some(b'\r' | b'\n') => return Parsed::Other,
-        Some(_) => {}
+    if unread.is_empty() {
+        return Parsed::Partial;
     }
     let (mut room, mut head) =
         ([const { MaybeUninit::uninit() }; MOST_HEADERS], httparse::Request::new(&mut []));

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use http::StatusCode;
 use http::response::Parts;
 use httparse::{Header, ParserConfig, Status};
@@ -67,6 +67,7 @@ fn rewrite_final(
 
     write_status(status, head.reason.unwrap_or_default(), out);
     let (mut length, mut is_encoded, mut has_date, mut is_not_taken) = (None, false, false, false);
+    let mut is_length_unsound = false;
     for header in &*head.headers {
         let start = out.len();
         write_header(header.name, header.value, out);
@@ -75,9 +76,8 @@ fn rewrite_final(
         let is_kept = match &*name {
             b"content-length" => {
                 for item in header.value.split(|&byte| byte == b',') {
-                    let this =
-                        content_length(item.trim_ascii()).context("its Content-Length is no number")?;
-                    ensure!(*length.get_or_insert(this) == this, "it has two Content-Lengths");
+                    let this = content_length(item.trim_ascii());
+                    is_length_unsound |= this.is_none() || *length.get_or_insert(this) != this;
                 }
                 false
             }
@@ -106,13 +106,15 @@ fn rewrite_final(
 
     // RFC 9112, 6.3. The headers that frame the body are written anew, so that they say what is done.
     let has_body = !is_to_head && status != StatusCode::NO_CONTENT && status != StatusCode::NOT_MODIFIED;
-    let length = length.filter(|_| !is_encoded && status != StatusCode::NO_CONTENT);
+    let length =
+        length.flatten().filter(|_| !is_length_unsound && !is_encoded && status != StatusCode::NO_CONTENT);
     if let Some(length) = length {
         write_length(length, out);
     }
     let framing = match length {
-        _ if is_encoded && !is_1_1 => bail!("it has a Transfer-Encoding in HTTP/1.0"),
         _ if !has_body => Framing::Length(0),
+        _ if is_encoded && !is_1_1 => bail!("it has a Transfer-Encoding in HTTP/1.0"),
+        _ if is_length_unsound && !is_encoded => bail!("its Content-Length is not one number"),
         Some(length) => Framing::Length(length),
         None => write_codings(head.headers, out)?,
     };
@@ -124,10 +126,11 @@ fn write_codings(headers: &[Header], out: &mut Vec<u8>) -> Result<Framing> {
     let mut framing = Framing::UntilClose;
     out.extend_from_slice(b"transfer-encoding: ");
     for coding in items_of(headers, "transfer-encoding") {
-        ensure!(framing == Framing::UntilClose, "chunked is not its last Transfer-Encoding");
+        // An app that copies another server's headers says it twice, and chunks its body once.
         if coding.eq_ignore_ascii_case(b"chunked") {
             framing = Framing::ChunkSize;
         } else {
+            ensure!(framing == Framing::UntilClose, "chunked is not its last Transfer-Encoding");
             out.extend_from_slice(coding);
             out.extend_from_slice(b", ");
         }

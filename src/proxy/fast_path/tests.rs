@@ -100,13 +100,7 @@ fn a_request_whose_end_or_meaning_takes_any_thought_is_left_to_hyper() {
     for header in headers {
         assert_eq!(parsed(format!("POST / HTTP/1.1\r\n{header}\r\n\r\nhi")).0, Parsed::Other, "{header:.50}");
     }
-    for line in [
-        "GET / HTTP/1.0",
-        "GET http://a/ HTTP/1.1",
-        "OPTIONS * HTTP/1.1",
-        "PRI * HTTP/2.0",
-        "\r\nGET / HTTP/1.1",
-    ] {
+    for line in ["GET / HTTP/1.0", "GET http://a/ HTTP/1.1", "OPTIONS * HTTP/1.1", "PRI * HTTP/2.0"] {
         assert_eq!(parsed(format!("{line}\r\n\r\n")).0, Parsed::Other, "{line}");
     }
     assert_eq!(parsed(format!("GET /{}", "x".repeat(LARGEST_HEADER))).0, Parsed::Other);
@@ -139,6 +133,19 @@ fn a_response_loses_what_concerns_one_hop_and_is_framed_anew() {
             "transfer-encoding: chunked||0||",
             true,
         ),
+        (
+            "HTTP/1.1 200 OK",
+            "Transfer-Encoding: chunked|Transfer-Encoding: chunked||0||",
+            "transfer-encoding: chunked||0||",
+            true,
+        ),
+        (
+            "HTTP/1.1 200 OK",
+            "Content-Length: -1|Transfer-Encoding: chunked||00000000000000002|hi|0||",
+            "transfer-encoding: chunked||2|hi|0||",
+            true,
+        ),
+        ("HTTP/1.1 204 No Content", "Content-Length: ||", "|", true),
         ("HTTP/1.1 204 No Content", "Content-Length: 2||", "|", true),
         ("HTTP/1.1 304 Not Modified", "Content-Length: 2||", "content-length: 2||", true),
     ];

@@ -21,7 +21,8 @@ impl Socket {
 
     /// The pod has neither closed it nor sent anything unasked, as far as the runtime has heard.
     pub(super) fn is_quiet(&mut self) -> bool {
-        self.read().now_or_never().is_none()
+        // A task that has used up its turn would be told to wait, whatever there is to read.
+        tokio::task::unconstrained(self.read()).now_or_never().is_none()
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -88,3 +88,48 @@ async fn requests_of_both_kinds_take_turns_on_one_connection_to_the_app() {
         assert!(read_until_closed(client).await.ends_with("ok"));
     }
 }
+
+#[tokio::test]
+async fn a_request_is_not_sent_if_its_client_left_while_the_proxy_was_stalled() {
+    for on_disconnect in ["cancel", "wait"] {
+        let mut app = App::start().await;
+        let sidecar = Proxy::sidecar(app.address, 1, &["--on-disconnect", on_disconnect]).await;
+        // Leaves an idle connection to the app, to which a request could be written at once.
+        let mut client =
+            BufReader::new(send_raw(sidecar.address, "HEAD / HTTP/1.1\r\nHost: a\r\n\r\n").await);
+        app.next().await.ok();
+        soon(client.read_line(&mut String::new())).await.unwrap();
+        sidecar.process.signal("STOP");
+        client.write_all(b"POST /order HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
+        client.shutdown().await.unwrap();
+        sidecar.process.signal("CONT");
+        sidecar.shows("requests_total", &[("result", "abandoned")], 1).await;
+        let _next = send_raw(sidecar.address, "GET /next HTTP/1.1\r\nHost: a\r\n\r\n").await;
+        assert_eq!(app.next().await.path(), "/next");
+    }
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_a_request_whose_headers_have_begun() {
+    let mut app = App::start().await;
+    let sidecar = Proxy::sidecar(app.address, 1, &["--drain-delay", "0s"]).await;
+    let mut slow = send_raw(sidecar.address, "GET / HTTP/1.1\r\nHost: a\r\n").await;
+    let silent = send_raw(sidecar.address, "").await;
+    sidecar.has(0, 0).await;
+    sidecar.process.signal("TERM");
+    assert_eq!(read_until_closed(silent).await, "");
+    slow.write_all(b"\r\n").await.unwrap();
+    app.next().await.ok();
+    assert!(read_until_closed(slow).await.ends_with("ok"));
+}
+
+#[tokio::test]
+async fn an_answer_that_breaks_off_at_once_is_still_seen_to_have_begun() {
+    let app = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let sidecar = Proxy::sidecar(app.local_addr().unwrap(), 1, &[]).await;
+    let client = send_raw(sidecar.address, "\r\nGET / HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    let mut pod = soon(app.accept()).await.unwrap().0;
+    pod.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\nzz\r\n").await.unwrap();
+    let answer = read_until_closed(client).await;
+    assert!(answer.starts_with("http/1.1 200") && answer.ends_with("\r\n2\r\nok\r\n"), "{answer}");
+}
