@@ -148,7 +148,7 @@ fn what_it_learns_stays_under_16_kib() {
         most = most.max(learned.trials.heap_bytes() + learned.bursts.heap_bytes());
     }
     let whole = most + size_of::<Goal>() + size_of::<Learned>() + size_of::<Demand>() + size_of::<Why>();
-    assert!(most > 4096 && whole < 16 * 1024, "{most} {whole}");
+    assert!(most > 3072 && whole < 8 * 1024, "{most} {whole}");
 }
 
 #[test]

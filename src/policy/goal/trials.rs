@@ -31,7 +31,7 @@ const PRICE_OF_CHANGE: f64 = 0.003;
 const CAUTION: f64 = 3.0;
 const CAUTION_SECONDS: f64 = 150.0;
 
-/// Narrow types, since each revision has 48.
+/// Narrow types, since each revision has up to 48.
 #[derive(Clone, Copy, Debug, Default)]
 struct Fleet {
     held: Held,
@@ -48,7 +48,10 @@ struct Fleet {
 }
 
 pub struct Trials {
-    fleets: Vec<(Rule, Fleet)>,
+    /// In the order of [`rules`].
+    fleets: Vec<Fleet>,
+    /// The seats of each fixed fleet.
+    fixed: Vec<f32>,
     /// The most seats that were wanted, and the pods of the largest fixed fleet.
     peak: f64,
     largest: f64,
@@ -59,15 +62,19 @@ pub struct Trials {
     chosen: Rule,
 }
 
+/// Each headroom over each forecast, and then the fixed fleets.
+fn rules(fixed: &[f32]) -> impl Iterator<Item = Rule> {
+    let over = |horizon| HEADROOMS.iter().map(move |&headroom| Rule { horizon, headroom });
+    let fixed = fixed.iter().map(|&seats| Rule { horizon: Horizon::Fixed(seats), headroom: 0.0 });
+    over(Horizon::Seconds).chain(over(Horizon::Minute)).chain(fixed)
+}
+
 impl Trials {
     pub fn new() -> Self {
-        let rules = [Horizon::Seconds, Horizon::Minute]
-            .into_iter()
-            .flat_map(|horizon| HEADROOMS.map(|headroom| Rule { horizon, headroom }));
-        let fleets: Vec<_> = rules.map(|rule| (rule, Fleet::default())).collect();
         Self {
-            chosen: fleets[0].0,
-            fleets,
+            chosen: Rule { horizon: Horizon::Seconds, headroom: HEADROOMS[0] },
+            fleets: vec![Fleet::default(); 2 * HEADROOMS.len()],
+            fixed: Vec::new(),
             peak: 0.0,
             largest: 0.0,
             seconds: 0.0,
@@ -81,16 +88,19 @@ impl Trials {
         self.peak = self.peak.max(tick.seats);
         while self.largest * seats_per_pod < self.peak * ABOVE_PEAK && self.largest < 1e9 {
             self.largest = (self.largest + 1.0).max((self.largest * 1.12).floor());
-            if self.fleets.len() == 2 * HEADROOMS.len() + MOST_FIXED {
+            if self.fixed.len() == MOST_FIXED {
+                self.fixed.remove(0);
                 self.fleets.remove(2 * HEADROOMS.len());
             }
-            let rule = Rule { horizon: Horizon::Fixed((self.largest * seats_per_pod) as f32), headroom: 0.0 };
+            self.fixed.push((self.largest * seats_per_pod) as f32);
             let fleet = Fleet {
                 ready: self.largest as f32,
                 pod_seconds: (self.largest * self.seconds) as f32,
                 ..Fleet::default()
             };
-            self.fleets.push((rule, fleet));
+            // Doubling would be room for 28 fixed fleets, where most revisions have a few.
+            self.fleets.reserve_exact(1);
+            self.fleets.push(fleet);
         }
     }
 
@@ -102,9 +112,9 @@ impl Trials {
         let arrivals = if is_cold { 0.0 } else { tick.arrivals };
         self.requests = self.requests * kept + arrivals;
         self.delayed = self.delayed * kept + if is_cold { 0.0 } else { tick.delayed };
-        for (rule, fleet) in &mut self.fleets {
+        for (rule, fleet) in rules(&self.fixed).zip(&mut self.fleets) {
             let share = fleet.serve(tick, outlook);
-            let pods = fleet.scale(*rule, outlook);
+            let pods = fleet.scale(rule, outlook);
             if is_cold {
                 (fleet.ready, fleet.backlog) = (pods, 0.0);
             }
@@ -123,11 +133,11 @@ impl Trials {
         (self.seconds, self.requests, self.delayed) = (0.0, 0.0, 0.0);
         self.fleets
             .iter_mut()
-            .for_each(|(_, fleet)| (fleet.pod_seconds, fleet.delayed, fleet.incidents) = (0.0, 0.0, 0.0));
+            .for_each(|fleet| (fleet.pod_seconds, fleet.delayed, fleet.incidents) = (0.0, 0.0, 0.0));
     }
 
     pub fn release(&mut self) {
-        self.fleets.iter_mut().for_each(|(_, fleet)| fleet.held = Held::default());
+        self.fleets.iter_mut().for_each(|fleet| fleet.held = Held::default());
     }
 
     pub fn choose(&mut self, max_delayed: f64) {
@@ -137,21 +147,22 @@ impl Trials {
         let price = PRICE * (1.0 + spent.min(3.0));
         // One in a short past may be one of many.
         let price_of_incident = PRICE_OF_INCIDENT * (MEMORY / self.seconds.max(1.0)).sqrt();
-        let score = |(rule, fleet): &(Rule, Fleet)| {
+        let score = |rule: Rule, fleet: &Fleet| {
             let over = (f64::from(fleet.delayed) / budget - aim).max(0.0);
-            let stay = if *rule == self.chosen { PRICE_OF_CHANGE } else { 0.0 };
+            let stay = if rule == self.chosen { PRICE_OF_CHANGE } else { 0.0 };
             let delays = price * over + PRICE_WITHIN * f64::from(fleet.delayed) / budget;
             f64::from(fleet.pod_seconds + 1.0).ln()
                 + delays.min(price_of_incident * f64::from(fleet.incidents))
                 - stay
         };
-        let best = self.fleets.iter().map(|it| (score(it), it.0)).min_by(|a, b| a.0.total_cmp(&b.0));
+        let scores = rules(&self.fixed).zip(&self.fleets).map(|(rule, fleet)| (score(rule, fleet), rule));
+        let best = scores.min_by(|a, b| a.0.total_cmp(&b.0));
         self.chosen = best.map_or(self.chosen, |(_, rule)| rule);
     }
 
     #[cfg(test)]
     pub fn heap_bytes(&self) -> usize {
-        self.fleets.capacity() * size_of::<(Rule, Fleet)>()
+        self.fleets.capacity() * size_of::<Fleet>() + self.fixed.capacity() * size_of::<f32>()
     }
 
     pub fn is_learning(&self) -> bool {
