@@ -36,12 +36,18 @@ impl Overrides {
         Ok(Self(overrides))
     }
 
-    pub fn lay_over(&self, file: Table) -> Result<Table> {
+    pub fn lay_over(&self, mut file: Table) -> Result<Table> {
+        // The layers copy their source twice, and the memory that a fleet's copies took would stay with the process.
+        let revisions = file.0.shift_remove("revisions");
         let mut layers = config::Config::builder().add_source(file);
         for Override { path, value, .. } in &self.0 {
             layers = layers.set_override(path, value.as_str())?;
         }
-        Table::new(layers.build()?.cache, KEYS)
+        let mut root = Table::new(layers.build()?.cache, KEYS)?;
+        if let Some(revisions) = revisions {
+            root.0.entry("revisions".to_owned()).or_insert(revisions);
+        }
+        Ok(root)
     }
 
     /// Each overridden key of a section, with its variable.

@@ -19,7 +19,8 @@ struct Followed {
 pub struct Listed {
     registry: Arc<Registry>,
     shard: Shard,
-    followed: HashMap<RevisionId, Followed>,
+    /// `None` for listed endpoints, which the revision itself has.
+    followed: HashMap<RevisionId, Option<Box<Followed>>>,
 }
 
 impl Listed {
@@ -34,19 +35,19 @@ impl Listed {
             revisions.into_iter().filter(|it| self.shard.has(&it.id))
         {
             let revision = self.registry.upsert(&id, spec, || first_pods(&discovery));
-            let unchanged = before.remove(&id).filter(|followed| followed.discovery == discovery);
-            let followed = unchanged.unwrap_or_else(|| {
+            let unchanged = before.remove(&id).flatten().filter(|followed| followed.discovery == discovery);
+            let followed = unchanged.or_else(|| {
                 let task = match &discovery {
                     Discovery::Local(_) => None,
                     Discovery::Endpoints(..) => {
                         revision.set_pods(first_pods(&discovery));
-                        None
+                        return None;
                     }
                     Discovery::Dns(name, port) => {
                         Some(tokio::spawn(dns::follow(revision, name.clone(), *port)))
                     }
                 };
-                Followed { discovery, _task: task.map(AbortOnDropHandle::new) }
+                Some(Box::new(Followed { discovery, _task: task.map(AbortOnDropHandle::new) }))
             });
             self.followed.insert(id, followed);
         }
