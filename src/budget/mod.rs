@@ -13,7 +13,7 @@ use std::time::Duration;
 use crate::scaling::{Activity, Claim, Delay};
 use crate::settings::{Membership, Settings};
 use crate::time::Second;
-use shares::{Bid, shares};
+use shares::{Bid, Latest};
 use turns::Turn;
 
 /// For this long a grant may still be on its way to becoming pods, although it has been taken back.
@@ -87,12 +87,19 @@ pub struct Pool<K> {
     size: u32,
     is_resized: bool,
     settles_at: Second,
+    latest: Latest,
     pub members: Vec<Member<K>>,
 }
 
 impl<K: PartialEq> Pool<K> {
     pub fn new(size: u32) -> Self {
-        Self { size, is_resized: false, settles_at: Second::default(), members: Vec::new() }
+        Self {
+            size,
+            is_resized: false,
+            settles_at: Second::default(),
+            latest: Latest::default(),
+            members: Vec::new(),
+        }
     }
 
     pub fn size(&self) -> u32 {
@@ -151,13 +158,14 @@ impl<K: PartialEq> Pool<K> {
         let mut bids = Vec::from_iter(self.members.iter().map(Member::bid));
         let turns = Vec::from_iter(self.members.iter().map(|it| (it.turn, it.progress_deadline)));
         turns::hand_over(now, self.size, &mut bids, &turns);
-        let shares = shares(self.size, &bids);
-        self.members.iter_mut().zip(&shares).for_each(|(member, &share)| member.take_share(now, share));
+        let shares = self.latest.shares(self.size, bids);
+        self.members.iter_mut().zip(shares).for_each(|(member, &share)| member.take_share(now, share));
+        let share = shares[index];
         let others = self.used().saturating_sub(self.members[index].held());
         let member = &mut self.members[index];
         let room = (u64::from(self.size).saturating_sub(others) / u64::from(member.per_pod)) as u32;
         let room = room.saturating_sub(member.pods.draining).max(member.pods.asked_for);
-        member.grant = shares[index].min(claim.wanted).min(room);
+        member.grant = share.min(claim.wanted).min(room);
         if member.grant > member.pods.asked_for
             && member.unconfirmed.is_none_or(|(pods, _)| pods <= member.grant)
         {

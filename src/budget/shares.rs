@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::scaling::{Activity, Claim};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bid {
     pub claim: Claim,
     /// In the budget's units, at least 1.
@@ -46,6 +46,22 @@ pub fn shares(size: u32, bids: &[Bid]) -> Vec<u32> {
         }
     }
     division.pods
+}
+
+/// The latest division. Most claims repeat the one before, and leave it as it is.
+#[derive(Default)]
+pub struct Latest {
+    of: (u32, Vec<Bid>),
+    shares: Vec<u32>,
+}
+
+impl Latest {
+    pub fn shares(&mut self, size: u32, bids: Vec<Bid>) -> &[u32] {
+        if (size, &bids) != (self.of.0, &self.of.1) {
+            *self = Self { shares: shares(size, &bids), of: (size, bids) };
+        }
+        &self.shares
+    }
 }
 
 struct Division<'a> {

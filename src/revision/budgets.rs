@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::{PodSet, Registry, Revision};
 use crate::budget::{Pods, Pool};
 use crate::scaling::Claim;
-use crate::settings::{Membership, Settings};
+use crate::settings::Settings;
 use crate::time::Second;
 
 /// A revision that has been removed can have pods left, and a successor of the same name.
@@ -23,8 +23,11 @@ impl PartialEq for Key {
     }
 }
 
+type SharedPool = Arc<Mutex<Pool<Key>>>;
+
+/// Each has a lock of its own, so that a claim waits only for members of the same budget.
 #[derive(Default)]
-pub struct Budgets(Mutex<BTreeMap<String, Pool<Key>>>);
+pub struct Budgets(Mutex<BTreeMap<String, SharedPool>>);
 
 pub struct Usage {
     pub name: String,
@@ -36,18 +39,25 @@ impl Budgets {
     /// One that is no longer declared stays while it has members, as a cluster's do under their last good settings.
     pub fn declare(&self, sizes: &BTreeMap<String, u32>) {
         let mut pools = self.0.lock();
-        pools.retain(|name, pool| sizes.contains_key(name) || !pool.members.is_empty());
+        let is_used = |pool: &SharedPool| Arc::strong_count(pool) > 1 || !pool.lock().members.is_empty();
+        pools.retain(|name, pool| sizes.contains_key(name) || is_used(pool));
         for (name, &size) in sizes {
-            pools.entry(name.clone()).or_insert_with(|| Pool::new(size)).resize(size);
+            pools.entry(name.clone()).or_insert_with(|| Arc::new(Pool::new(size).into())).lock().resize(size);
         }
     }
 
+    fn pool(&self, name: &str) -> SharedPool {
+        self.0.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(Pool::new(0).into())).clone()
+    }
+
     pub fn usage(&self) -> Vec<Usage> {
-        let of = |(name, pool): (&String, &mut Pool<Key>)| {
-            refresh(pool);
-            Usage { name: name.clone(), size: pool.size(), used: pool.used() }
+        let of = |(name, pool): (String, SharedPool)| {
+            let mut pool = pool.lock();
+            refresh(&mut pool);
+            Usage { name, size: pool.size(), used: pool.used() }
         };
-        self.0.lock().iter_mut().map(of).collect()
+        let pools = self.0.lock().clone();
+        pools.into_iter().map(of).collect()
     }
 }
 
@@ -74,13 +84,13 @@ pub struct Claimant {
     budgets: Arc<Budgets>,
     registry: Weak<Registry>,
     revision: Weak<Revision>,
-    membership: Option<Box<Membership>>,
+    pool: Option<SharedPool>,
 }
 
 impl Claimant {
     /// Its pods count from here on.
     pub fn new(budgets: Arc<Budgets>, registry: Weak<Registry>, revision: &Arc<Revision>) -> Self {
-        let mut new = Self { budgets, registry, revision: Arc::downgrade(revision), membership: None };
+        let mut new = Self { budgets, registry, revision: Arc::downgrade(revision), pool: None };
         new.follow(&revision.spec().settings);
         new
     }
@@ -90,16 +100,16 @@ impl Claimant {
     }
 
     fn with_pool<T>(&self, then: impl FnOnce(&mut Pool<Key>) -> T) -> Option<T> {
-        let name = &self.membership.as_ref()?.name;
-        Some(then(self.budgets.0.lock().entry(name.clone()).or_insert_with(|| Pool::new(0))))
+        Some(then(&mut self.pool.as_ref()?.lock()))
     }
 
     pub fn follow(&mut self, settings: &Settings) {
-        if self.membership.as_ref().map(|it| &it.name) != settings.budget.as_ref().map(|it| &it.name) {
+        let pool = settings.budget.as_ref().map(|it| self.budgets.pool(&it.name));
+        if self.pool.as_ref().map(Arc::as_ptr) != pool.as_ref().map(Arc::as_ptr) {
             self.with_pool(|pool| pool.members.retain(|it| it.key != self.key()));
         }
-        self.membership.clone_from(&settings.budget);
-        if let Some(membership) = &self.membership {
+        self.pool = pool;
+        if let Some(membership) = &settings.budget {
             self.with_pool(|pool| pool.join(self.key(), membership));
         }
     }
