@@ -2,6 +2,8 @@
 //!
 //! The `metrics` recorder cannot delete a series, and takes thirty times as long over a fleet.
 
+use std::sync::Arc;
+
 use super::Summary;
 use crate::revision::{Budgets, Registry};
 use crate::scaling::SignalCount;
@@ -69,65 +71,108 @@ pub fn write_budgets(budgets: &Budgets, page: &mut Page) {
     all.iter().for_each(|(labels, it)| page.sample(USED, labels, it.used as f64));
 }
 
-pub fn write(registry: &Registry, page: &mut Page) {
+/// Of a page: small enough that the allocator gives the same memory for each.
+const REVISIONS_PER_PART: usize = 512;
+
+/// The revisions' series as they are now, in parts. The bulk is kept as numbers, and written only as it is sent.
+pub fn parts(registry: &Registry) -> impl Iterator<Item = Page> + use<> {
+    let revisions = registry.all();
+    // NaN while a value is unknown.
+    let mut columns = Vec::from_iter(SERIES.iter().map(|_| Vec::with_capacity(revisions.len())));
+    let (mut all_labels, mut labelled) = (Vec::with_capacity(revisions.len()), Labelled::new());
+    for revision in &revisions {
+        let (summary, labels) = (Summary::of(revision), Labels::of(&revision.id));
+        for ((_, _, read), column) in SERIES.iter().zip(&mut columns) {
+            column.push(read(&summary).unwrap_or(f64::NAN));
+        }
+        labelled.add(&summary, &labels);
+        all_labels.push(labels);
+    }
+    let all_labels = Arc::new(all_labels);
+    let families = SERIES.iter().zip(columns).flat_map(move |(&(name, help, _), column)| {
+        let (all_labels, firsts) = (all_labels.clone(), (0..column.len()).step_by(REVISIONS_PER_PART));
+        let part = move |first: usize| {
+            let rows = all_labels[first..].iter().zip(&column[first..]).take(REVISIONS_PER_PART);
+            let mut page = Page::default();
+            for (labels, &value) in rows.filter(|(_, value)| !value.is_nan()) {
+                page.sample(name, labels, value);
+            }
+            page
+        };
+        std::iter::once(family(name, help)).chain(firsts.map(part))
+    });
+    families.chain(labelled.into_pages()).chain([refusals(registry)])
+}
+
+fn family(name: &str, help: &str) -> Page {
+    let mut page = Page::default();
+    page.family(name, help);
+    page
+}
+
+/// The families whose series have further labels.
+struct Labelled {
+    /// In the order of [`SIGNAL_SERIES`].
+    signals: Vec<Page>,
+    denied: Page,
+    cause: Page,
+    by_policy: Page,
+    info: Page,
+}
+
+impl Labelled {
     const DENIED: &str = "burstscale_budget_denied_pods";
     const CAUSE: &str = "burstscale_negative_ebc_cause";
     const BY_POLICY: &str = "burstscale_policy_desired_pods";
     const INFO: &str = "burstscale_revision_info";
-    const REFUSED: &str = "burstscale_refused";
-    let rows: Vec<_> = registry.all().iter().map(|it| (Summary::of(it), Labels::of(&it.id))).collect();
 
-    for (name, help, read) in SERIES {
-        page.family(name, help);
-        for (summary, labels) in &rows {
-            if let Some(value) = read(summary) {
-                page.sample(name, labels, value);
-            }
+    fn new() -> Self {
+        Self {
+            signals: SIGNAL_SERIES.iter().map(|(name, help, _)| family(name, help)).collect(),
+            denied: family(Self::DENIED, "How many more pods a revision would have without its budget."),
+            cause: family(
+                Self::CAUSE,
+                "1 for the current cause of a negative excess burst capacity; absent otherwise.",
+            ),
+            by_policy: family(Self::BY_POLICY, "The pod count that each policy would have, whichever acts."),
+            info: family(
+                Self::INFO,
+                "Always 1, with the revision's service, scaling metric, policy and where it is known from.",
+            ),
         }
     }
-    for (name, help, read) in SIGNAL_SERIES {
-        page.family(name, help);
-        for (summary, labels) in &rows {
+
+    fn add(&mut self, summary: &Summary, labels: &Labels) {
+        for ((name, _, read), page) in SIGNAL_SERIES.iter().zip(&mut self.signals) {
             for (signal, value) in summary.signals.iter().filter_map(|it| Some((it, read(summary, it)?))) {
-                page.sample(name, &labels.and("signal", &signal.name), value);
+                page.sample_with(name, labels, &[("signal", &signal.name)], value);
             }
         }
-    }
-    page.family(DENIED, "How many more pods a revision would have without its budget.");
-    for (summary, labels) in &rows {
         if let Some((budget, pods)) = summary.budget.as_ref().zip(summary.budget_denied_pods) {
-            page.sample(DENIED, &labels.and("budget", budget), pods.into());
+            self.denied.sample_with(Self::DENIED, labels, &[("budget", budget)], pods.into());
         }
-    }
-    page.family(CAUSE, "1 for the current cause of a negative excess burst capacity; absent otherwise.");
-    for (summary, labels) in &rows {
         if let Some(cause) = summary.negative_ebc_cause {
-            page.sample(CAUSE, &labels.and("cause", cause.name()), 1.0);
+            self.cause.sample_with(Self::CAUSE, labels, &[("cause", cause.name())], 1.0);
         }
-    }
-    page.family(BY_POLICY, "The pod count that each policy would have, whichever acts.");
-    for (summary, labels) in &rows {
         for (policy, &pods) in &summary.policy_desired_pods {
-            page.sample(BY_POLICY, &labels.and("policy", policy), pods.into());
+            self.by_policy.sample_with(Self::BY_POLICY, labels, &[("policy", policy)], pods.into());
         }
+        let Summary { service, metric, source, policy, .. } = summary;
+        let info = [("service", &**service), ("metric", metric), ("source", source), ("policy", policy)];
+        self.info.sample_with(Self::INFO, labels, &info, 1.0);
     }
-    page.family(
-        INFO,
-        "Always 1, with the revision's service, scaling metric, policy and where it is known from.",
-    );
-    for (it, labels) in &rows {
-        page.sample(
-            INFO,
-            &labels
-                .and("service", &it.service)
-                .and("metric", &it.metric)
-                .and("source", &it.source)
-                .and("policy", &it.policy),
-            1.0,
-        );
+
+    fn into_pages(self) -> impl Iterator<Item = Page> {
+        self.signals.into_iter().chain([self.denied, self.cause, self.by_policy, self.info])
     }
-    page.family(REFUSED, "1 for an object in the cluster that is not scaled or not routed, with the reason.");
+}
+
+fn refusals(registry: &Registry) -> Page {
+    const REFUSED: &str = "burstscale_refused";
+    let mut page =
+        family(REFUSED, "1 for an object in the cluster that is not scaled or not routed, with the reason.");
     for (id, refusal) in registry.refusals() {
-        page.sample(REFUSED, &Labels::of(&id).and("reason", refusal.reason.name()), 1.0);
+        page.sample_with(REFUSED, &Labels::of(&id), &[("reason", refusal.reason.name())], 1.0);
     }
+    page
 }

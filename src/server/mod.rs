@@ -13,9 +13,11 @@ mod reporting;
 pub mod stat_socket;
 mod summary;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -77,17 +79,16 @@ async fn readiness(State(shared): State<Shared>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(shared): State<Shared>) -> impl IntoResponse {
-    let render = || {
-        let mut page = Page::default();
-        gauges::write(&shared.registry, &mut page);
-        gauges::write_budgets(&shared.budgets, &mut page);
-        shared.tallies.write(&mut page);
-        tls::telemetry::write(&mut page);
-        shared.own_series.write(&mut page);
-        page.0.into_bytes()
-    };
-    (
-        [(CONTENT_TYPE, wire::page::CONTENT_TYPE)],
-        shared.render_limit.render(shared.registry.len(), render).await,
-    )
+    let share = shared.render_limit.share(shared.registry.len()).await;
+    let (revisions, mut rest) = (gauges::parts(&shared.registry), Page::default());
+    gauges::write_budgets(&shared.budgets, &mut rest);
+    shared.tallies.write(&mut rest);
+    tls::telemetry::write(&mut rest);
+    shared.own_series.write(&mut rest);
+    let parts = revisions.chain([rest]).filter(|part| !part.0.is_empty()).map(move |part| {
+        // It is given back with the last part.
+        let _ = &share;
+        Ok::<_, Infallible>(part.0)
+    });
+    ([(CONTENT_TYPE, wire::page::CONTENT_TYPE)], Body::from_stream(futures_util::stream::iter(parts)))
 }

@@ -13,7 +13,6 @@ use crate::scaling::{NegativeEbc, Observation, Origin, Start};
 use crate::settings::arbitrary;
 use crate::testing::{assert_finite, mutate, survives};
 use crate::time::Second;
-use crate::wire::page::Page;
 
 fn observation() -> impl Strategy<Value = Observation> {
     let pods = || select(vec![0, 1, 3, i32::MAX as u32]);
@@ -60,9 +59,9 @@ async fn extreme_settings_and_loads_give_finite_gauges_json_and_explanations() {
             status.note(decision, &spec);
             revision.publish(status.clone());
 
-            let (summary, mut page) = (Summary::of(&revision), Page::default());
-            gauges::write(&registry, &mut page);
-            assert_finite(&(summary.capacity(), summary, page.0));
+            let (summary, page) =
+                (Summary::of(&revision), String::from_iter(gauges::parts(&registry).map(|it| it.0)));
+            assert_finite(&(summary.capacity(), summary, page));
             if is_load_known {
                 assert_finite(&revision.status().history.points.iter().last().filter(|_| pause > 0));
             }

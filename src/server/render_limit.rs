@@ -29,8 +29,13 @@ impl RenderLimit {
 
     /// Waits for room, which comes back when the last byte has been sent.
     pub async fn render(&self, revisions: usize, render: impl FnOnce() -> Vec<u8>) -> Bytes {
-        let share = self.0.clone().acquire_many_owned(revisions.min(REVISIONS as usize / 2) as u32).await;
-        Bytes::from_owner(Answer { bytes: render(), _share: share.ok() })
+        let _share = self.share(revisions).await;
+        Bytes::from_owner(Answer { bytes: render(), _share })
+    }
+
+    /// Waits for room, for an answer that is sent in parts.
+    pub async fn share(&self, revisions: usize) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().acquire_many_owned(revisions.min(REVISIONS as usize / 2) as u32).await.ok()
     }
 }
 

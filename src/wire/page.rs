@@ -37,18 +37,39 @@ impl Page {
     }
 
     pub fn sample(&mut self, name: &str, labels: &Labels, value: f64) {
+        self.sample_with(name, labels, &[], value);
+    }
+
+    /// With `more` labels, which only this series has.
+    pub fn sample_with(&mut self, name: &str, labels: &Labels, more: &[(&str, &str)], value: f64) {
         self.0.push_str(name);
-        if !labels.0.is_empty() {
-            self.0.extend(["{", &labels.0, "}"]);
+        if !labels.0.is_empty() || !more.is_empty() {
+            self.0.push('{');
+            self.0.push_str(&labels.0);
+            for (label, value) in more {
+                let comma = if self.0.ends_with('{') { "" } else { "," };
+                self.0.extend([comma, label, "=\"", &escape(value), "\""]);
+            }
+            self.0.push('}');
         }
         self.0.push(' ');
-        // Most values are whole, and formatting those as floats would be most of a page's cost.
-        if (value as i32) as f64 == value {
-            self.0.push_str(itoa::Buffer::new().format(value as i32));
+        self.number(value);
+        self.0.push('\n');
+    }
+
+    /// As `Display` writes it. Most values have few decimals, and formatting those as floats would be most of a
+    /// page's cost.
+    fn number(&mut self, value: f64) {
+        let (mut digits, millionths) = (itoa::Buffer::new(), (value * 1e6 + 0.5) as i64);
+        if f64::from(value as i32) == value {
+            self.0.push_str(digits.format(value as i32));
+        } else if (0.0..1e9).contains(&value) && millionths as f64 / 1e6 == value {
+            self.0.push_str(digits.format(millionths / 1_000_000));
+            self.0.push('.');
+            self.0.push_str(digits.format(millionths % 1_000_000 + 1_000_000)[1..].trim_end_matches('0'));
         } else {
             let _ = write!(self.0, "{value}");
         }
-        self.0.push('\n');
     }
 
     /// The series that every one of our programs has.
@@ -85,5 +106,24 @@ fn escape(value: &str) -> Cow<'_, str> {
         value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").into()
     } else {
         value.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_written_as_display_writes_it() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let digits = rng.u32(1..18);
+            let value = rng.i64(1..10_i64.pow(digits)) as f64 / 10_f64.powi(rng.i32(0..9));
+            for value in [value, -value, value.next_up()] {
+                let mut page = Page::default();
+                page.number(value);
+                assert_eq!(page.0, value.to_string());
+            }
+        }
     }
 }
