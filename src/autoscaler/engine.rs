@@ -149,12 +149,23 @@ impl Engine {
         }
         let panic = last.assessment.and_then(|it| it.panic_remaining_seconds);
         let holds = last.limits.iter().filter_map(|limit| limit.remaining_seconds).chain(panic);
-        let policies = running.policies.iter().filter_map(|it| it.policy.next_deadline(last.t));
-        holds
-            .map(|left| last.t + left as i64)
-            .chain(policies)
-            .chain(running.constraints.next_scheduled_change())
-            .min()
+        holds.map(|left| last.t + left as i64).chain(running.planned_changes(last.t)).min()
+    }
+
+    pub fn stays_at_zero_until(&self, last: &Decision, latest: Second) -> Option<Second> {
+        let Running { seen, .. } = self.running.as_ref()?;
+        let has_no_pods = last.ready_pods + last.desired_pods == 0 && seen.asked_for() == 0;
+        let wants_none = last.by_policy.iter().all(|&(_, pods)| pods == 0)
+            && last.denied_pods.unwrap_or(0) == 0
+            && last.limits.iter().all(|limit| limit.remaining_seconds.is_none());
+        let is_settled = self.settings.signals.is_empty() && !seen.new_leader && !last.panic_mode();
+        // A decision that does not know the load has observed nothing.
+        let has_no_past = || {
+            last.observed.is_some_and(|it| it.peak_concurrency == 0.0)
+                && self.windows.averages(last.t, &self.settings).is_none()
+        };
+        let changes = self.running.iter().flat_map(|it| it.planned_changes(last.t));
+        (has_no_pods && wants_none && is_settled && has_no_past()).then(|| changes.fold(latest, Second::min))
     }
 
     fn decide(&mut self, now: Second, is_waking: bool) -> Option<Decision> {
@@ -179,7 +190,7 @@ impl Engine {
                 asked.join(wanted, |wanted| it.damp(now, settings, seen, knowledge, wanted));
             let mut bounded = Count::of(count.pods);
             constraints.bound(settings, seen, &mut bounded);
-            it.pods = bounded.pods.max(if knowledge.is_blind() || seen.signal_stale {
+            it.pods = bounded.pods.max(if knowledge.is_blind(seen) {
                 settings.cut_to_max_scale(it.pods)
             } else {
                 0
@@ -262,12 +273,19 @@ impl Running {
         }
     }
 
+    /// When a policy or a schedule may want another count although no request comes.
+    fn planned_changes(&self, now: Second) -> impl Iterator<Item = Second> {
+        let policies = self.policies.iter().filter_map(move |it| it.policy.next_deadline(now));
+        policies.chain(self.constraints.next_scheduled_change())
+    }
+
     /// A policy that is chosen later starts as after a restart.
     fn start_policies(&mut self, settings: &Settings, start: Start, all: bool) {
         for name in PolicyName::all().filter(|&name| all || name == settings.policy) {
             if !self.policies.iter().any(|it| it.name == name) {
                 let (now, seen) = (self.second, &self.seen);
                 let (policy, damping) = (name.start(now, start, seen), Damping::start(now, start, seen));
+                self.policies.reserve_exact(1);
                 self.policies.push(Computed { name, policy, damping, pods: start.pods(seen) });
             }
         }

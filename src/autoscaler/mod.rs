@@ -10,6 +10,8 @@ mod intake;
 mod observed;
 #[cfg(test)]
 pub mod tests;
+#[cfg(test)]
+mod zero_tests;
 
 pub use intake::Discovered;
 
@@ -131,6 +133,12 @@ impl Autoscaler {
     /// they are; `None` if none may. Those before it can be left out, with `Input::Rested`.
     pub fn next_deadline(&self, last: &Decision) -> Option<Second> {
         self.engine.next_deadline(last)
+    }
+
+    /// For a revision at zero with nothing left in its windows: the second, `latest` at most, before which each
+    /// decision repeats `last` unless an input changes.
+    pub fn stays_at_zero_until(&self, last: &Decision, latest: Second) -> Option<Second> {
+        self.engine.stays_at_zero_until(last, latest)
     }
 
     pub fn settings(&self) -> &Settings {

@@ -19,6 +19,7 @@ mod tls;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -55,7 +56,11 @@ const KEYS: &[&str] = &[
     "prometheus",
     "record",
     "budgets",
+    "workers",
 ];
+
+const WORKERS: Rule<NonZero<u8>> =
+    Rule { allowed: "a whole number from 1 to 255", parse: |text| text.parse().ok() };
 
 pub const ADDRESS: Rule<SocketAddr> = Rule {
     allowed: "IP:PORT, such as 127.0.0.1:9642, or 0.0.0.0:9642 for every interface",
@@ -80,6 +85,8 @@ pub struct Config {
     pub activators: Option<ActivatorsConfig>,
     pub prometheus: PrometheusServers,
     pub record: Option<RecordConfig>,
+    /// The threads that scrape and decide.
+    pub workers: Option<NonZero<u8>>,
 }
 
 impl Config {
@@ -160,6 +167,7 @@ impl Config {
                 .and_then(activators::read)
                 .context("activators")?;
             let record = root.section("record", record::KEYS).and_then(record::read).context("record")?;
+            let workers = root.get("workers", WORKERS)?;
             Self {
                 listen,
                 tls,
@@ -172,6 +180,7 @@ impl Config {
                 activators,
                 prometheus,
                 record,
+                workers,
             }
             .without_a_clash()
         };

@@ -69,7 +69,7 @@ impl Daemon {
         let hub = config.activators.is_some().then(|| Arc::new(Hub::new()));
         let (recorder, recording) = config.record.clone().map(Recorder::start).transpose()?.unzip();
         let stop = CancellationToken::new();
-        let (workers, _workers) = (Workers::start(&stop)?, stop.drop_guard());
+        let (workers, _workers) = (Workers::start(config.workers, &stop)?, stop.drop_guard());
         let budgets = Arc::new(Budgets::default());
         declare(&budgets, &config.cluster);
         let registry = start_registry(
@@ -174,13 +174,15 @@ fn start_registry(
         let registry = registry.clone();
         Registry::new(move |revision| {
             let claimant = Claimant::new(budgets.clone(), registry.clone(), &revision);
-            let own = owner::run(revision.clone(), client.clone(), clock, recorder.clone(), claimant);
             let (worker, registry) = (workers.owner_of(&revision.id), registry.clone());
+            let (owned, client, recorder) = (revision.clone(), client.clone(), recorder.clone());
+            // Called where it is awaited: a future that is moved into another takes its room there twice.
+            let own = move || owner::run(owned, client, clock, recorder, claimant);
             AbortOnDropHandle::new(match hub.clone() {
                 Some(hub) => worker.spawn(async move {
-                    tokio::join!(own, hub.follow(&revision, &registry));
+                    tokio::join!(own(), hub.follow(&revision, &registry));
                 }),
-                None => worker.spawn(own),
+                None => worker.spawn(own()),
             })
         })
     })

@@ -2,18 +2,25 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::changes;
 use super::recorder::Recorder;
 use crate::autoscaler::{Autoscaler, Input, Options};
 use crate::clock::Clock;
-use crate::revision::{Claimant, PodSet, Revision, Source, Spec, Status};
-use crate::sample::{PodsPart, Scraped};
-use crate::scaling::Origin;
+use crate::revision::{Claimant, PodSet, Rest, Revision, Source, Spec};
+use crate::sample::{Failure, PodsPart, Scraped};
+use crate::scaling::{Decision, Origin};
 use crate::scrape::{Client, Due, Schedule, Scraper, Sources};
 use crate::time::Second;
 use crate::wire::recording::{Decided, Line};
+
+/// In seconds: how long nothing must have changed before a rest. Subscribers look at their timers with each
+/// decision, and this outlasts those that a change sets off.
+const CALM_BEFORE_A_REST: i64 = 10;
+/// In seconds. Whatever was not announced is seen by then.
+const LONGEST_REST: i64 = 20;
 
 pub async fn run(
     revision: Arc<Revision>,
@@ -33,8 +40,11 @@ pub async fn run(
         spec,
         pods: revision.pods(),
         leader_since: None,
-        status: Status::default(),
         sources: None,
+        signal_problems: Vec::new(),
+        unanswered: false,
+        calm_since: schedule.next(),
+        may_rest_until: None,
         was_stale: false,
         latest: Scraped { part: PodsPart::Unknown, ready_pods: None },
     };
@@ -53,13 +63,17 @@ pub async fn run(
         scraper.follow(&owner.pods, owner.sources.as_deref());
         owner.catch_up(&due, || scraper.missed());
         let spec = owner.spec.clone();
+        // Rounds are boxed, since few revisions are in one at any moment.
         if spec.scrape_timeout <= Spec::USUAL_SCRAPE_TIMEOUT {
-            scraper.round(&client, due.second, &spec, |it| owner.feed(due.second, Input::Scraped(it))).await;
+            let deliver = |it| owner.feed(due.second, Input::Scraped(it));
+            Box::pin(scraper.round(&client, due.second, &spec, deliver)).await;
         } else {
-            // Boxed, so that the usual case does not carry this one's size.
             Box::pin(owner.slow_round(due.second, &mut scraper, &mut schedule)).await;
         }
         owner.publish_pods(&scraper);
+        if let Some(until) = owner.may_rest_until.take().filter(|&until| until > schedule.next()) {
+            owner.rest(Rest { clock, until }, &mut schedule, scraper.missed()).await;
+        }
     }
 }
 
@@ -73,8 +87,14 @@ struct Owner<'a> {
     spec: Arc<Spec>,
     pods: Arc<PodSet>,
     leader_since: Option<Second>,
-    status: Status,
     sources: Option<Box<Sources>>,
+    /// These two go into the status with the next decision, or the end of the round.
+    signal_problems: Vec<(Arc<str>, Failure)>,
+    unanswered: bool,
+    /// The latest decision that was not at zero, or that followed a change.
+    calm_since: Second,
+    /// As of the latest decision, if no input has come since.
+    may_rest_until: Option<Second>,
     was_stale: bool,
     /// The result of the last slow round that had one.
     latest: Scraped,
@@ -108,10 +128,10 @@ impl Owner<'_> {
         if let Input::Scraped(scraped) | Input::Missed(scraped) = input {
             self.read_signals(now, scraped.ready_pods);
         }
-        let Self { revision, autoscaler, status, spec, .. } = self;
+        self.may_rest_until = None;
+        let Self { revision, autoscaler, spec, .. } = self;
         revision.take_reports(|activator, load, at| autoscaler.handle(at, Input::Report { activator, load }));
-        status.unanswered |=
-            matches!(input, Input::Scraped(it) | Input::Missed(it) if it.ready_pods.is_none());
+        self.unanswered |= matches!(input, Input::Scraped(it) | Input::Missed(it) if it.ready_pods.is_none());
         autoscaler.handle(now, input);
         if let Some(claim) = autoscaler.poll_claim() {
             autoscaler.handle(now, Input::Grant(self.claimant.claim(now, claim, &spec.settings)));
@@ -124,24 +144,69 @@ impl Owner<'_> {
             }
         }
         if let Some(decision) = decision {
-            changes::log_decision(&revision.id, status.decision.as_ref(), &decision);
+            self.plan_a_rest(&decision);
+            self.publish_decision(decision);
+        }
+    }
+
+    fn publish_decision(&self, decision: Decision) {
+        let revision = self.revision;
+        changes::log_decision(&revision.id, revision.status().decision.as_ref(), &decision);
+        let knatives_view = revision.knatives_view();
+        revision.update_status(|status| {
             if status.decision.is_none() && self.pods.origin != Origin::New {
                 status.filling_since = Some(decision.t);
             }
-            status.note(decision, spec);
-            status.compare(revision.knatives_view());
-            status.leader_since = self.leader_since;
-            revision.publish(status.clone());
-            revision.announce();
+            status.note(decision, &self.spec);
+            status.compare(knatives_view);
+            (status.leader_since, status.unanswered) = (self.leader_since, self.unanswered);
+            status.signal_problems.clone_from(&self.signal_problems);
+        });
+        revision.tell_subscribers();
+    }
+
+    /// A recording has a line for every second, and each decision that Knative differs from is counted.
+    fn plan_a_rest(&mut self, last: &Decision) {
+        let is_idle = self.pods.pods.is_empty()
+            && self.pods.problem.is_none()
+            && self.recorder.is_none()
+            && self.revision.knatives_view().desired_pods.unwrap_or(0) == 0;
+        let until =
+            is_idle.then(|| self.autoscaler.stays_at_zero_until(last, last.t + LONGEST_REST)).flatten();
+        if until.is_none() || self.revision.stirred().now_or_never().is_some() {
+            self.calm_since = last.t;
+        }
+        self.may_rest_until = until.filter(|_| last.t >= self.calm_since + CALM_BEFORE_A_REST);
+    }
+
+    /// Sleeps until the rest is over or an input comes. The autoscaler is then given each second in between as
+    /// `idle`, so it ends as if it had been awake.
+    async fn rest(&mut self, rest: Rest, schedule: &mut Schedule, idle: Scraped) {
+        self.revision.update_status(|status| status.rest = Some(rest));
+        let mut is_woken = false;
+        tokio::select! {
+            biased;
+            () = self.revision.woken() => is_woken = true,
+            () = self.revision.stirred() => self.calm_since = rest.clock.now(),
+            () = schedule.wait_for(rest.until) => {}
+        }
+        self.revision.end_rest();
+        for second in schedule.take_due_before(rest.until) {
+            self.autoscaler.handle(second, Input::Scraped(idle));
+        }
+        // The status has shown it already.
+        self.autoscaler.poll_decision();
+        if is_woken {
+            self.wake(schedule.next());
         }
     }
 
     fn read_signals(&mut self, now: Second, ready_pods: Option<u32>) {
         let id = &self.revision.id;
         let Some((readings, problems)) = self.sources.as_mut().map(|it| it.read(id, ready_pods)) else {
-            return self.status.signal_problems.clear();
+            return self.signal_problems.clear();
         };
-        self.status.signal_problems = problems;
+        self.signal_problems = problems;
         self.autoscaler.handle(now, Input::Signals(&readings));
         if let Some(recorder) = &self.recorder {
             recorder.record(id, &self.spec, Line::of_signals(now, id.clone(), &readings), None);
@@ -187,18 +252,20 @@ impl Owner<'_> {
     }
 
     fn publish_pods(&mut self, scraper: &Scraper) {
-        let status = &mut self.status;
-        status.pods.clear();
-        status.pods.extend(scraper.statuses());
-        status.problem =
-            self.pods.problem.as_ref().or(self.pods.note.as_ref()).or(scraper.problem()).cloned();
-        if std::mem::replace(&mut self.was_stale, status.is_stale()) != status.is_stale() {
-            changes::log_staleness(&self.revision.id, status);
+        let is_stale = self.revision.update_status(|status| {
+            scraper.write_statuses(&mut status.pods);
+            status.problem =
+                self.pods.problem.as_ref().or(self.pods.note.as_ref()).or(scraper.problem()).cloned();
+            status.unanswered = self.unanswered;
+            status.signal_problems.clone_from(&self.signal_problems);
+            status.is_stale()
+        });
+        if std::mem::replace(&mut self.was_stale, is_stale) != is_stale {
+            changes::log_staleness(&self.revision.id, &self.revision.status());
         }
-        self.revision.publish(status.clone());
         // A listed pod's readiness is part of the route.
         if self.spec.hosts.is_some() {
-            self.revision.announce();
+            self.revision.tell_subscribers();
         }
     }
 }

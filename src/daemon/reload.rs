@@ -37,6 +37,7 @@ pub fn warn_of_what_takes_a_restart(running: &Config, next: &Config) {
         ("kubernetes", running.kubernetes != next.kubernetes),
         ("activators", running.activators != next.activators),
         ("record", running.record != next.record),
+        ("workers", running.workers != next.workers),
         ("shard", running.shard != next.shard),
     ];
     for (key, _) in changes.into_iter().filter(|&(_, changed)| changed) {

@@ -11,14 +11,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::revision::RevisionId;
 
-/// Each wakes 50 times a second, so more would cost more than the largest fleet needs.
+/// Unless the config asks for more. Each wakes 50 times a second, so more would cost more than the largest fleet needs.
 const MOST_WORKERS: usize = 8;
 
 pub struct Workers(Vec<Handle>);
 
 impl Workers {
-    /// One for each core. They end with `stop`.
-    pub fn start(stop: &CancellationToken) -> io::Result<Self> {
+    /// Without a `count`, one for each core. They end with `stop`.
+    pub fn start(count: Option<NonZero<u8>>, stop: &CancellationToken) -> io::Result<Self> {
         let start = |_| {
             let (runtime, stop) = (Builder::new_current_thread().enable_all().build()?, stop.clone());
             let handle = runtime.handle().clone();
@@ -28,7 +28,8 @@ impl Workers {
             })?;
             Ok(handle)
         };
-        let count = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_WORKERS);
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let count = count.map_or(cores.min(MOST_WORKERS), |count| count.get().into());
         (0..count).map(start).collect::<io::Result<_>>().map(Self)
     }
 

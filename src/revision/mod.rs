@@ -32,7 +32,7 @@ pub use registry::Registry;
 pub use route::Route;
 pub use shard::Shard;
 pub use spec::{Action, LoadSource, Mesh, Source, Spec};
-pub use status::{PodStatus, Status};
+pub use status::{PodStatus, Rest, Status};
 
 use crate::sample::{Load, Reports};
 use crate::time::Second;
@@ -49,9 +49,12 @@ pub struct Revision {
     is_knative_in_charge: AtomicBool,
     /// Those that the owner has yet to take.
     reports: Mutex<Reports>,
-    status: ArcSwap<Status>,
+    /// Changed in place, unless a reader still has it.
+    status: Mutex<Arc<Status>>,
     changes: watch::Sender<()>,
     wake: Notify,
+    /// For any other reason to end a rest.
+    stir: Notify,
 }
 
 impl Revision {
@@ -64,9 +67,10 @@ impl Revision {
             is_probe_failing: AtomicBool::new(false),
             is_knative_in_charge: AtomicBool::new(false),
             reports: Mutex::default(),
-            status: ArcSwap::default(),
+            status: Mutex::default(),
             changes: watch::Sender::new(()),
             wake: Notify::new(),
+            stir: Notify::new(),
         }
     }
 
@@ -97,7 +101,9 @@ impl Revision {
     }
 
     pub fn set_leader_since(&self, since: Option<Second>) {
-        *self.leader_since.lock() = since;
+        if std::mem::replace(&mut *self.leader_since.lock(), since) != since {
+            self.stir();
+        }
     }
 
     /// Empty unless Knative is in charge, since its objects would only echo our own decisions.
@@ -108,7 +114,9 @@ impl Revision {
     }
 
     pub fn set_knative_in_charge(&self, is_in_charge: bool) {
-        self.is_knative_in_charge.store(is_in_charge, Ordering::Relaxed);
+        if self.is_knative_in_charge.swap(is_in_charge, Ordering::Relaxed) != is_in_charge {
+            self.stir();
+        }
     }
 
     pub fn is_probe_failing(&self) -> bool {
@@ -116,7 +124,9 @@ impl Revision {
     }
 
     pub fn set_probe_failing(&self, is_failing: bool) {
-        self.is_probe_failing.store(is_failing, Ordering::Relaxed);
+        if self.is_probe_failing.swap(is_failing, Ordering::Relaxed) != is_failing {
+            self.stir();
+        }
     }
 
     pub fn report(&self, activator: &str, load: Load, at: Second) {
@@ -137,7 +147,7 @@ impl Revision {
     }
 
     fn is_woken_by(&self, load: Load) -> bool {
-        !load.is_zero() && self.status().decision.as_ref().is_none_or(|it| it.desired_pods == 0)
+        !load.is_zero() && self.status.lock().decision.as_ref().is_none_or(|it| it.desired_pods == 0)
     }
 
     /// Completes when load has been reported at zero.
@@ -149,21 +159,55 @@ impl Revision {
         self.reports.lock().drain().for_each(|(activator, load, at)| take(&activator, load, at));
     }
 
-    /// Changes with the spec, the pods, and each decision.
+    /// Changes with the spec, the pods, and each decision but those that are repeated during a [`Rest`].
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
+    /// Something that its owner or a subscriber goes by has changed.
     pub fn announce(&self) {
+        self.stir();
+        self.tell_subscribers();
+    }
+
+    pub fn tell_subscribers(&self) {
         // Most revisions have no subscriber, and then this costs nothing.
         let _ = self.changes.send(());
     }
 
-    pub fn status(&self) -> Arc<Status> {
-        self.status.load_full()
+    /// Ends a rest, or keeps one from beginning.
+    fn stir(&self) {
+        self.end_rest();
+        self.stir.notify_one();
     }
 
+    /// Completes when anything but a report has changed since it last completed.
+    pub async fn stirred(&self) {
+        self.stir.notified().await;
+    }
+
+    /// From here on its decision ages, until the owner makes another.
+    pub fn end_rest(&self) {
+        let mut status = self.status.lock();
+        if status.rest.is_some() {
+            Status::follow_rest(&mut status);
+            Arc::make_mut(&mut status).rest = None;
+        }
+    }
+
+    pub fn status(&self) -> Arc<Status> {
+        let mut status = self.status.lock();
+        Status::follow_rest(&mut status);
+        status.clone()
+    }
+
+    /// Readers wait for `change`, so it must not block.
+    pub fn update_status<T>(&self, change: impl FnOnce(&mut Status) -> T) -> T {
+        change(Arc::make_mut(&mut self.status.lock()))
+    }
+
+    #[cfg(test)]
     pub fn publish(&self, status: Status) {
-        self.status.store(Arc::new(status));
+        self.update_status(|it| *it = status);
     }
 }

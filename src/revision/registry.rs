@@ -88,7 +88,11 @@ impl Registry {
     }
 
     pub fn set_health(&self, health: DiscoveryHealth) {
-        self.health.store(Arc::new(health));
+        if **self.health.load() != health {
+            self.health.store(Arc::new(health));
+            // Routes and plans go by it, and are looked at again with each decision.
+            self.entries.iter().for_each(|entry| entry.revision.stir());
+        }
     }
 
     /// Whether every revision that was there at the start is here with its pods. Always so without a cluster.

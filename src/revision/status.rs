@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::agreement::Agreement;
 use super::history::History;
 use super::{KnativesView, Spec};
+use crate::clock::Clock;
 use crate::sample::{Failure, Load};
 use crate::scaling::Decision;
 use crate::time::Second;
@@ -31,6 +32,14 @@ impl PodStatus {
     }
 }
 
+/// A time at zero in which each decision would repeat the last, so that the owner sleeps.
+#[derive(Clone, Copy, Debug)]
+pub struct Rest {
+    pub clock: Clock,
+    /// The first second that the owner handles itself again.
+    pub until: Second,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     /// `None` until the number of ready pods is known.
@@ -52,6 +61,7 @@ pub struct Status {
     /// Why each stale signal could not be read, by its name.
     pub signal_problems: Vec<(Arc<str>, Failure)>,
     pub history: Arc<History>,
+    pub rest: Option<Rest>,
 }
 
 impl Status {
@@ -90,5 +100,16 @@ impl Status {
             self.mode_switches_total += u64::from(previous.proxy_mode != decision.proxy_mode);
         }
         self.decision = Some(decision);
+    }
+
+    /// Repeats the decision of a rest, as of the latest second that is surely past.
+    pub(super) fn follow_rest(status: &mut Arc<Self>) {
+        let Some(Rest { clock, until }) = status.rest else { return };
+        let past = clock.now().min(until) - 1;
+        let t = if past.is_decision_time() { past } else { past - 1 };
+        let last = status.decision.as_ref().filter(|last| last.t < t).cloned();
+        if let Some((last, spec)) = last.and_then(|last| Some((last, status.decided_by.clone()?))) {
+            Arc::make_mut(status).note(Decision { t, ..last }, &spec);
+        }
     }
 }

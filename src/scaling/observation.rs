@@ -124,8 +124,8 @@ impl Knowledge {
         matches!(self, Self::Stale(_))
     }
 
-    /// Pods that we cannot read are not idle pods.
-    pub fn is_blind(self) -> bool {
-        matches!(self, Self::Stale(_) | Self::NoData)
+    /// Pods or a signal that we cannot read are not idle.
+    pub fn is_blind(self, seen: &Observation) -> bool {
+        matches!(self, Self::Stale(_) | Self::NoData) || seen.signal_stale
     }
 }

@@ -9,6 +9,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::errors::failure;
 use super::fd_budget::{Claim, FdBudget};
+use super::one_off;
 use super::page::{self, Unread, Wanted};
 use super::plain::{self, Answer};
 use super::secure;
@@ -78,6 +79,9 @@ impl Client {
         let load = loop {
             let endpoint = moved_to.as_deref().unwrap_or(endpoint);
             let read = match endpoint.address().filter(|_| !endpoint.is_https()) {
+                Some(address) if !keeps && connection.socket.is_none() => {
+                    one_off::scrape(address, endpoint, wanted).await
+                }
                 Some(address) => scrape_socket(address, endpoint, wanted, &mut connection.socket).await,
                 // Boxed, so that the usual case does not carry this one's size.
                 None => {
@@ -103,7 +107,9 @@ impl Client {
             }
         };
         connection.moved_to = moved_to.filter(|_| load.is_ok());
-        if connection.socket.is_none() && connection.secure.is_none() && connection.pool.is_none() {
+        let has_none = connection.socket.is_none() && connection.secure.is_none() && connection.pool.is_none();
+        // A pod that answers on a connection for one scrape keeps its rank.
+        if has_none && (keeps || load.is_err()) {
             connection.claim = None;
         } else if !keeps {
             if let Some(socket) = connection.socket.take() {
@@ -196,7 +202,7 @@ async fn scrape_socket(
             Some(socket) => (socket, true),
             None => (connect(address).await.map_err(|error| failure(&error))?, false),
         };
-        match plain::scrape(socket, endpoint, wanted).await {
+        match plain::exchange(socket, plain::request(endpoint, wanted).as_bytes(), wanted).await {
             Answer::Read(load, socket) => {
                 *kept = socket;
                 return load;

@@ -10,6 +10,8 @@ mod draws;
 mod errors;
 mod fd_budget;
 mod hedge;
+mod in_flight;
+mod one_off;
 mod page;
 pub mod past;
 mod plain;

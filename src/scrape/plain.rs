@@ -26,14 +26,26 @@ pub enum Answer {
     Unanswered(Failure),
 }
 
-enum FirstRead {
+pub enum FirstRead {
     Whole(Result<PodLoad, Failure>),
     Other(Vec<u8>),
 }
 
-pub async fn scrape(mut socket: TcpStream, endpoint: &Endpoint, wanted: &Wanted<'_>) -> Answer {
+impl FirstRead {
+    pub fn of(bytes: &[u8], wanted: &Wanted<'_>) -> io::Result<Self> {
+        match (bytes, whole(bytes).filter(|_| wanted.is_stats())) {
+            ([], _) => Err(io::Error::other("connection closed before an answer")),
+            (_, Some((content_type, body))) => Ok(Self::Whole(page::stats(content_type, body, wanted.spec))),
+            (alert, _) if tls::is_a_record(alert) => Err(tls::Failure::plain_to_a_tls_port().into()),
+            (beginning, None) => Ok(Self::Other(beginning.to_vec())),
+        }
+    }
+}
+
+/// `unsent` is the request, or what is left of it.
+pub async fn exchange(mut socket: TcpStream, unsent: &[u8], wanted: &Wanted<'_>) -> Answer {
     let first = async {
-        socket.write_all(request(endpoint, wanted).as_bytes()).await?;
+        socket.write_all(unsent).await?;
         poll_fn(|context| first_read(&mut socket, context, wanted)).await
     };
     match first.await {
@@ -45,7 +57,7 @@ pub async fn scrape(mut socket: TcpStream, endpoint: &Endpoint, wanted: &Wanted<
 }
 
 /// Neither a parsed URL nor a Service's name has a character that could end a line.
-fn request(endpoint: &Endpoint, wanted: &Wanted<'_>) -> String {
+pub fn request(endpoint: &Endpoint, wanted: &Wanted<'_>) -> String {
     let url = endpoint.url();
     let (path, host) =
         (&url[Position::BeforePath..Position::AfterQuery], &url[Position::BeforeHost..Position::AfterPort]);
@@ -77,13 +89,7 @@ fn first_read(
     let mut space = [std::mem::MaybeUninit::uninit(); 4096];
     let mut bytes = ReadBuf::uninit(&mut space);
     ready!(Pin::new(socket).poll_read(context, &mut bytes))?;
-    let stats = whole(bytes.filled()).filter(|_| wanted.is_stats());
-    Poll::Ready(match (bytes.filled(), stats) {
-        ([], _) => Err(io::Error::other("connection closed before an answer")),
-        (_, Some((content_type, body))) => Ok(FirstRead::Whole(page::stats(content_type, body, wanted.spec))),
-        (alert, _) if tls::is_a_record(alert) => Err(tls::Failure::plain_to_a_tls_port().into()),
-        (beginning, None) => Ok(FirstRead::Other(beginning.to_vec())),
-    })
+    Poll::Ready(FirstRead::of(bytes.filled(), wanted))
 }
 
 /// The content type and body of a 200 that is all there, and leaves the connection open.
@@ -100,7 +106,7 @@ fn whole(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     is_plain.then(|| (values("content-type").next().map_or(&[][..], |it| it.value), body))
 }
 
-async fn hand_over(socket: TcpStream, beginning: Vec<u8>, wanted: &Wanted<'_>) -> Answer {
+pub async fn hand_over(socket: TcpStream, beginning: Vec<u8>, wanted: &Wanted<'_>) -> Answer {
     let allowance = 2 * (wanted.largest() + LARGEST_HEADER as u64);
     let io = Asked { socket, beginning: io::Cursor::new(beginning), has_written: false, allowance };
     match socket::exchange(io, Request::default(), async |response| page::read(response, wanted).await).await

@@ -54,12 +54,14 @@ impl Pods {
             set.pods.iter().map(|pod| carry_over(pod).unwrap_or_else(|| Tracked::new(pod))).collect();
     }
 
-    pub fn statuses(&self) -> impl Iterator<Item = PodStatus> {
-        let pods = self.set.pods.iter().zip(&self.tracked);
-        pods.map(|(pod, tracked)| PodStatus {
+    pub fn write_statuses(&self, statuses: &mut Vec<PodStatus>) {
+        statuses.clear();
+        statuses.shrink_to(self.tracked.len());
+        statuses.reserve_exact(self.tracked.len());
+        statuses.extend(self.set.pods.iter().zip(&self.tracked).map(|(pod, tracked)| PodStatus {
             ready: tracked.ready_since(pod).is_some(),
             ..tracked.status.clone()
-        })
+        }));
     }
 
     pub fn count_ready(&self) -> usize {

@@ -3,8 +3,6 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep_until};
 
@@ -12,6 +10,7 @@ use super::choice::Choice;
 use super::client::{Client, timed_out};
 use super::deadline::{RoundDeadline, Step};
 use super::hedge::{Ask, Hedge};
+use super::in_flight::InFlight;
 use super::page::Wanted;
 use super::pods::{Answers, Pods};
 use super::service::Service;
@@ -48,8 +47,8 @@ impl Scraper {
         self.service.as_ref()?.1.problem.as_ref().filter(|_| !self.pods.tracked.is_empty())
     }
 
-    pub fn statuses(&self) -> impl Iterator<Item = PodStatus> {
-        self.pods.statuses()
+    pub fn write_statuses(&self, statuses: &mut Vec<PodStatus>) {
+        self.pods.write_statuses(statuses);
     }
 
     /// The result of a second in which nothing was scraped.
@@ -119,14 +118,15 @@ impl Scraper {
                 (ask, connection, result)
             }
         };
-        let mut scrapes: FuturesUnordered<_> =
-            hedge.take_due().map(|ask| start(&mut pods.tracked, ask)).collect();
+        let slots = [pin!(None), pin!(None), pin!(None), pin!(None)];
+        let mut scrapes = InFlight::new(slots);
+        hedge.take_due().for_each(|ask| scrapes.push(start(&mut pods.tracked, ask)));
         let mut timer = pin!(sleep_until(deadline.next_look()));
         while !scrapes.is_empty() {
             tokio::select! {
                 // Answers first: after a stall of ours, they and the timer are ready together.
                 biased;
-                Some((ask, connection, result)) = scrapes.next() => {
+                (ask, connection, result) = scrapes.next() => {
                     let tracked = &mut pods.tracked[ask.pod];
                     match result {
                         Ok(load) => hedge.answered(ask, load),
@@ -146,7 +146,7 @@ impl Scraper {
                 }
             }
             if !hedge.is_settled(pods) {
-                scrapes.extend(hedge.take_due().map(|ask| start(&mut pods.tracked, ask)));
+                hedge.take_due().for_each(|ask| scrapes.push(start(&mut pods.tracked, ask)));
             } else if let Some(deliver) = deliver.take() {
                 deliver(pods.conclude(&hedge.answers));
             }

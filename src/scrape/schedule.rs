@@ -52,6 +52,20 @@ impl Schedule {
         self.clock.start_of(self.next) + self.phase
     }
 
+    /// Completes when `second` is due, which the next `tick` has yet to give.
+    pub async fn wait_for(&self, second: Second) {
+        tokio::time::sleep_until(self.clock.start_of(second) + self.phase).await;
+    }
+
+    /// Takes out the seconds before `until` that are due by now, so that they do not count as missed.
+    pub fn take_due_before(&mut self, until: Second) -> impl Iterator<Item = Second> + use<> {
+        let (first, now) = (self.next, Instant::now());
+        while self.next < until && self.moment() <= now {
+            self.next = self.next + 1;
+        }
+        (first.0..self.next.0).map(Second)
+    }
+
     pub async fn tick(&mut self) -> Due {
         tokio::time::sleep_until(self.moment()).await;
         let lateness = self.moment().elapsed();
@@ -83,6 +97,18 @@ mod tests {
         let due = schedule.tick().await;
         let missed = Vec::from_iter(due.missed_within(Duration::from_secs(60)));
         assert_eq!((missed.len(), missed.last()), (61, Some(&(due.second - 1))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn seconds_that_are_taken_out_are_not_missed_but_a_stall_past_them_is() {
+        let mut schedule = Schedule::new(Clock::anchored_now(), &RevisionId::new("shop", "app").unwrap());
+        let first = schedule.tick().await.second;
+        tokio::time::advance(Duration::from_millis(2500)).await;
+        assert_eq!(Vec::from_iter(schedule.take_due_before(first + 10)), [first + 1, first + 2]);
+        schedule.wait_for(first + 12).await;
+        assert_eq!(schedule.take_due_before(first + 10).count(), 7);
+        let due = schedule.tick().await;
+        assert_eq!((due.missed_from, due.second), (first + 10, first + 12));
     }
 
     #[tokio::test]

@@ -31,6 +31,7 @@ mod release;
 mod reload;
 mod replay;
 mod request_path;
+mod rest;
 mod scrape;
 mod series;
 mod server;

@@ -126,8 +126,7 @@ impl Constraints {
         if paused_pods == Some(0) {
             self.lifecycle.stop(seen);
         } else {
-            let is_blind = knowledge.is_blind() || seen.signal_stale;
-            self.lifecycle.advance(now, settings, seen, is_blind, &mut count);
+            self.lifecycle.advance(now, settings, seen, knowledge.is_blind(seen), &mut count);
         }
         if paused_pods.is_none() {
             self.keep_from_shrinking(now, settings, seen, knowledge, &mut count);

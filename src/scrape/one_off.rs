@@ -1,0 +1,134 @@
+//! A scrape on a connection that is not kept.
+//!
+//! While the worker goes through the other revisions of its slot, a nearby pod has time to accept, and then to
+//! answer. So each step is first tried after a yield, and the socket is registered with the runtime only if the pod
+//! is slower than that. This saves three system calls of ten.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tokio::task::yield_now;
+
+use super::errors::failure;
+use super::page::{Unread, Wanted};
+use super::plain::{self, Answer, FirstRead};
+use crate::revision::Endpoint;
+use crate::sample::PodLoad;
+
+pub async fn scrape(
+    address: SocketAddr,
+    endpoint: &Endpoint,
+    wanted: &Wanted<'_>,
+) -> Result<PodLoad, Unread> {
+    match ask(address, endpoint, wanted).await.map_err(|error| failure(&error))? {
+        Answer::Read(load, _) => load,
+        Answer::Unanswered(failure) => Err(failure.into()),
+    }
+}
+
+async fn ask(address: SocketAddr, endpoint: &Endpoint, wanted: &Wanted<'_>) -> io::Result<Answer> {
+    let mut socket = begin_connecting(address)?;
+    yield_now().await;
+    let request = plain::request(endpoint, wanted);
+    let sent = unless_early(socket.write(request.as_bytes()))?.unwrap_or(0);
+    let mut first = None;
+    if sent == request.len() {
+        yield_now().await;
+        let mut bytes = [0; 2048];
+        let read = unless_early(socket.read(&mut bytes))?;
+        first = read.map(|length| FirstRead::of(&bytes[..length], wanted)).transpose()?;
+    }
+    let registered = tokio::net::TcpStream::from_std;
+    // Boxed, so that the usual case does not carry their size.
+    Ok(match first {
+        Some(FirstRead::Whole(load)) => Answer::Read(load.map_err(Unread::from), None),
+        Some(FirstRead::Other(beginning)) => {
+            Box::pin(plain::hand_over(registered(socket)?, beginning, wanted)).await
+        }
+        None => Box::pin(plain::exchange(registered(socket)?, &request.as_bytes()[sent..], wanted)).await,
+    })
+}
+
+fn begin_connecting(address: SocketAddr) -> io::Result<TcpStream> {
+    #[cfg(target_os = "linux")]
+    let socket = {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        // The handshake's last packet then goes with the request.
+        let _ = socket.set_tcp_quickack(false);
+        socket
+    };
+    #[cfg(not(target_os = "linux"))]
+    let socket = {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        socket
+    };
+    // It ends with a reset, because thousands of orderly closes a second would each linger for a minute.
+    let _ = socket.set_linger(Some(Duration::ZERO));
+    match socket.connect(&address.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket.into()),
+    }
+}
+
+/// `None` if the pod has not come so far.
+fn unless_early(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::NotConnected) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::revision::{Source, Spec};
+    use crate::sample::Reason;
+    use crate::settings::tests::definition;
+    use crate::wire::stat::Stat;
+
+    async fn load_at(address: SocketAddr) -> Result<f64, Reason> {
+        let spec = Spec::new(Source::Endpoints, definition("", "", 0)).unwrap();
+        let endpoint = Endpoint::of_pod(address, "/metrics").unwrap();
+        let read = scrape(address, &endpoint, &Wanted { spec: &spec, tap: None }).await;
+        read.map(|it| it.total.concurrency).map_err(|it| it.failure.reason)
+    }
+
+    #[tokio::test]
+    async fn an_answer_is_read_however_much_of_it_comes_before_the_request_is_even_read() {
+        let body = Stat { concurrency: 7.0, ..Stat::default() }.encode_to_vec();
+        let head =
+            format!("HTTP/1.1 200 OK\r\nContent-Type: protobuf\r\nContent-Length: {}\r\n\r\n", body.len());
+        let answer = [head.as_bytes(), &body].concat();
+        for early in [0, 20, answer.len()] {
+            let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            // Polled right after the scrape has begun to connect.
+            let pod = async {
+                let (mut socket, _) = listener.accept().unwrap();
+                socket.write_all(&answer[..early]).unwrap();
+                socket.set_nonblocking(true).unwrap();
+                let mut socket = tokio::net::TcpStream::from_std(socket).unwrap();
+                assert_eq!(socket.read_u8().await.unwrap(), b'G');
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                socket.write_all(&answer[early..]).await.unwrap();
+                socket
+            };
+            let (load, _) = tokio::join!(biased; load_at(listener.local_addr().unwrap()), pod);
+            assert_eq!(load, Ok(7.0), "{early}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_closed_port_and_a_closed_connection_are_failures() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let (load, ()) = tokio::join!(load_at(address), async move { drop(listener.accept().await) });
+        assert_eq!([load, load_at(address).await], [Err(Reason::Reset), Err(Reason::Refused)]);
+    }
+}
