@@ -1,14 +1,16 @@
 //! The floor: held sockets and ready-made requests on the daemon's schedule, with nothing decoded.
+//! Like the daemon, it connects for each scrape to the pods that do not fit the open-file limit.
 
 use std::{
-    io,
+    io::{self, Read, Write},
     net::SocketAddr,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use socket2::{Domain, Socket, Type};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -26,6 +28,8 @@ use crate::{
 
 const SLOT: Duration = Duration::from_millis(20);
 const SLOTS: u32 = 50;
+/// With those that `socket_budget` leaves, as many as the daemon keeps free.
+const SPARE_FILES: usize = 960;
 
 pub struct Baseline {
     workers: Vec<Worker>,
@@ -43,10 +47,9 @@ pub struct Mark(Instant, Work);
 
 impl Baseline {
     /// Returns once every connection is open and every slot has had a turn.
-    pub fn start(fleet: &Fleet) -> Result<Self> {
+    pub fn start(fleet: &Fleet, processes: usize) -> Result<Self> {
         let sampled = fleet.sampled_pods();
         let pods: Vec<_> = fleet.revisions().flat_map(|pods| &pods[..sampled]).collect();
-        let processes = pods.len().div_ceil(socket_budget()?);
         let mut workers = Vec::new();
         for share in pods.chunks(pods.len().div_ceil(processes)) {
             let mut worker = Worker::spawn("baseline")?;
@@ -84,10 +87,16 @@ impl Baseline {
 
 static SCRAPES: AtomicU64 = AtomicU64::new(0);
 
-struct Connection {
-    stream: TcpStream,
+struct Pod {
+    address: SocketAddr,
     request: String,
     response_len: usize,
+}
+
+#[derive(Default)]
+struct Slot {
+    kept: Vec<(Pod, TcpStream)>,
+    others: Vec<Pod>,
 }
 
 /// The worker's side: reads its pods, then answers every line with the scrapes made so far.
@@ -95,13 +104,20 @@ pub fn scrape() -> Result<()> {
     let mut input = io::stdin().lines();
     let pods: Vec<SocketAddr> = serde_json::from_str(&input.next().context("no pods were sent")??)?;
     let runtime = crate::runtime()?;
-    let mut slots: Vec<Vec<_>> = (0..SLOTS).map(|_| Vec::new()).collect();
-    for (index, pod) in pods.into_iter().enumerate() {
-        slots[index % SLOTS as usize].push(runtime.block_on(connect(pod))?);
+    let mut slots = Vec::from_iter((0..SLOTS).map(|_| Slot::default()));
+    let most_kept = socket_budget()?.saturating_sub(SPARE_FILES);
+    for (index, address) in pods.into_iter().enumerate() {
+        let (slot, (pod, stream)) = (&mut slots[index % SLOTS as usize], runtime.block_on(connect(address))?);
+        if index < most_kept {
+            slot.kept.push((pod, stream));
+        } else {
+            stream.set_zero_linger()?;
+            slot.others.push(pod);
+        }
     }
     let start = Instant::now();
-    for (slot, connections) in (0..).zip(slots) {
-        runtime.spawn(crate::or_exit(run_slot(start + SLOT * slot, connections)));
+    for (number, slot) in (0..).zip(slots) {
+        runtime.spawn(crate::or_exit(run_slot(start + SLOT * number, slot)));
     }
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     println!("connected");
@@ -110,31 +126,54 @@ pub fn scrape() -> Result<()> {
 }
 
 /// A mock pod's response never changes, so its length is learnt once, from a first scrape.
-async fn connect(pod: SocketAddr) -> Result<Connection> {
-    let mut stream = TcpStream::connect(pod).await?;
+async fn connect(address: SocketAddr) -> Result<(Pod, TcpStream)> {
+    let mut stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    let request = format!("GET /metrics HTTP/1.1\r\nhost: {pod}\r\naccept: application/protobuf\r\n\r\n");
+    let request = format!("GET /metrics HTTP/1.1\r\nhost: {address}\r\naccept: */*\r\n\r\n");
     stream.write_all(request.as_bytes()).await?;
-    let mut response = [0; 512];
-    let response_len = stream.read(&mut response).await?;
-    ensure!(response.starts_with(b"HTTP/1.1 200"), "{pod} did not answer");
-    Ok(Connection { stream, request, response_len })
+    let (mut bytes, mut headers) = ([0; 512], [httparse::EMPTY_HEADER; 8]);
+    let (read, mut response) = (stream.read(&mut bytes).await?, httparse::Response::new(&mut headers));
+    let httparse::Status::Complete(head) = response.parse(&bytes[..read])? else {
+        bail!("{address} did not answer")
+    };
+    let length = response.headers.iter().find(|it| it.name == "Content-Length").context("no length")?;
+    let response_len = head + str::from_utf8(length.value)?.parse::<usize>()?;
+    stream.read_exact(&mut vec![0; response_len - read]).await?;
+    Ok((Pod { address, request, response_len }, stream))
 }
 
-async fn run_slot(first: Instant, mut connections: Vec<Connection>) -> Result<()> {
+/// It blocks, which on loopback is no wait, and needs no call to `epoll`.
+fn ask_once(pod: &Pod) -> io::Result<Socket> {
+    let mut socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_linger(Some(Duration::ZERO))?;
+    socket.connect(&pod.address.into())?;
+    socket.write_all(pod.request.as_bytes())?;
+    Ok(socket)
+}
+
+async fn run_slot(first: Instant, Slot { mut kept, others }: Slot) -> Result<()> {
     let mut ticks = interval_at(first.into(), SLOT * SLOTS);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let mut response = [0; 512];
+    let lengths = kept.iter().map(|(pod, _)| pod).chain(&others).map(|pod| pod.response_len);
+    let mut response = vec![0; lengths.max().unwrap_or(0) + 1];
     loop {
         ticks.tick().await;
-        for pod in &mut connections {
-            pod.stream.write_all(pod.request.as_bytes()).await?;
+        let sockets: Vec<_> = others.iter().map(ask_once).collect::<io::Result<_>>()?;
+        for (pod, stream) in &mut kept {
+            stream.write_all(pod.request.as_bytes()).await?;
         }
-        for pod in &mut connections {
-            // Loopback delivers a small write whole. Anything else would void the count.
-            let read = pod.stream.read(&mut response).await?;
-            ensure!(read == pod.response_len, "a response of {read} bytes");
+        for (pod, mut socket) in others.iter().zip(sockets) {
+            socket.read_exact(&mut response[..pod.response_len])?;
         }
-        SCRAPES.fetch_add(connections.len() as u64, Relaxed);
+        for (pod, stream) in &mut kept {
+            let mut read = 0;
+            // With room to spare, a short read tells the runtime that the socket is empty.
+            while read < pod.response_len {
+                let more = stream.read(&mut response[read..]).await?;
+                ensure!(more > 0, "a response of {read} bytes");
+                read += more;
+            }
+        }
+        SCRAPES.fetch_add((kept.len() + others.len()) as u64, Relaxed);
     }
 }

@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 
 use crate::{
     cluster::Cluster,
-    cores::{Core, pin},
+    cores::Core,
     mock::Fleet,
     support::{
         process::{Guard, spawn_listening},
@@ -42,21 +42,31 @@ struct Shard {
 impl Daemon {
     pub fn start(program: &Path, fleet: &Fleet, shards: usize) -> Result<Self> {
         let shard = |index: usize| {
-            let mut command = Command::new(program);
+            let mut command = Core::Scrapers.command(program)?;
             command.env("BURSTSCALE_SHARD__INDEX", index.to_string());
             command.env("BURSTSCALE_SHARD__COUNT", shards.to_string());
-            command
+            Ok(command)
         };
-        Self::run((0..shards).map(shard), &config(fleet)?)
+        Self::run((0..shards).map(shard).collect::<Result<Vec<_>>>()?, &config(fleet, 0)?)
+    }
+
+    /// With further revisions that have no pods.
+    pub fn with_idle(program: &Path, fleet: &Fleet, at_zero: usize) -> Result<Self> {
+        Self::run([Core::Scrapers.command(program)?], &config(fleet, at_zero)?)
+    }
+
+    /// On every core.
+    pub fn with_workers(program: &Path, fleet: &Fleet, workers: usize) -> Result<Self> {
+        Self::run([Command::new(program)], &format!("workers: {workers}\n{}", config(fleet, 0)?))
     }
 
     /// Returns once it has listed the cluster.
     pub fn discovering(program: &Path, cluster: &Cluster) -> Result<Self> {
-        let mut command = Command::new(program);
+        let mut command = Core::Scrapers.command(program)?;
         command.env("KUBECONFIG", cluster.kubeconfig()).env_remove("HTTPS_PROXY").env_remove("https_proxy");
         let (daemon, start) =
             (Self::run([command], "listen: 127.0.0.1:0\nkubernetes: {knative: true}\n")?, Instant::now());
-        while daemon.get("/readyz", "identity").is_err() {
+        while daemon.get("/readyz").is_err() {
             ensure!(start.elapsed() < LONGEST_LISTING, "the daemon has not listed the cluster");
             thread::sleep(Duration::from_millis(100));
         }
@@ -69,7 +79,6 @@ impl Daemon {
         fs::write(&path, config)?;
         let start = |mut command: Command| {
             let (guard, address) = spawn_listening(command.args(["run", "--config"]).arg(&path))?;
-            pin(guard.pid(), Core::Scrapers)?;
             Ok(Shard { guard, url: format!("http://{address}") })
         };
         Ok(Self {
@@ -93,6 +102,18 @@ impl Daemon {
         self.pids().map(usage::cpu_time).sum()
     }
 
+    /// To the nanosecond, but only of the threads that are there now.
+    pub fn run_time(&self) -> Result<Duration> {
+        let mut nanos = 0;
+        for pid in self.pids() {
+            for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+                let stat = fs::read_to_string(thread?.path().join("schedstat"))?;
+                nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+            }
+        }
+        Ok(Duration::from_nanos(nanos))
+    }
+
     /// That of every thread but those that scrape and decide.
     pub fn serving_cpu_time(&self) -> Result<Duration> {
         let serving = |pid| Ok(usage::cpu_time(pid)?.saturating_sub(usage::thread_cpu_time(pid, "scrape")?));
@@ -107,15 +128,24 @@ impl Daemon {
         })
     }
 
-    /// The page as it is sent, in the given content encoding.
-    pub fn fetch(&self, encoding: &str) -> Result<Vec<u8>> {
-        self.get("/metrics", encoding)
+    /// Reads the page in the given content encoding, as cheaply as it can, and gives its size.
+    pub fn fetch_and_drop(&self, encoding: &str) -> Result<usize> {
+        let sizes = try_join_all(self.shards.iter().map(async |shard| {
+            let request =
+                self.client.get(format!("{}/metrics", shard.url)).header("accept-encoding", encoding);
+            let (mut response, mut size) = (request.send().await?.error_for_status()?, 0);
+            while let Some(chunk) = response.chunk().await? {
+                size += chunk.len();
+            }
+            anyhow::Ok(size)
+        }));
+        Ok(self.runtime.block_on(sizes)?.into_iter().sum())
     }
 
-    fn get(&self, path: &str, encoding: &str) -> Result<Vec<u8>> {
+    fn get(&self, path: &str) -> Result<Vec<u8>> {
         let answers = try_join_all(self.shards.iter().map(async |shard| {
             let request = self.client.get(format!("{}{path}", shard.url));
-            request.header("accept-encoding", encoding).send().await?.error_for_status()?.bytes().await
+            request.send().await?.error_for_status()?.bytes().await
         }));
         let answers = self.runtime.block_on(answers);
         Ok(answers.with_context(|| format!("cannot read the daemon's {path}"))?.concat())
@@ -123,17 +153,21 @@ impl Daemon {
 
     pub fn page(&self) -> Result<Page> {
         let asked_at = Instant::now();
-        let text = String::from_utf8(self.fetch("identity")?)?;
+        let text = String::from_utf8(self.get("/metrics")?)?;
         Ok(Page { asked_at, text })
     }
 }
 
-fn config(fleet: &Fleet) -> Result<String> {
+fn config(fleet: &Fleet, at_zero: usize) -> Result<String> {
     let mut yaml = String::from("listen: 127.0.0.1:0\nrevisions:\n");
     for (revision, pods) in fleet.revisions().enumerate() {
         let endpoints = serde_json::to_string(pods)?;
         writeln!(yaml, "  - name: app-{revision:05}")?;
         writeln!(yaml, "    endpoints: {endpoints}")?;
+        yaml.push_str(fleet.served.keys());
+    }
+    for revision in 0..at_zero {
+        writeln!(yaml, "  - name: idle-{revision:05}")?;
     }
     Ok(yaml)
 }
@@ -172,6 +206,13 @@ impl Page {
 
     pub fn skipped_seconds(&self) -> Result<f64> {
         self.sum("scrape_skipped_seconds_total")
+    }
+
+    /// How late revisions' scrapes began, on average, since `earlier`.
+    pub fn lateness_since(&self, earlier: &Self) -> Result<Duration> {
+        let growth = |metric| anyhow::Ok(self.sum(metric)? - earlier.sum(metric)?);
+        let mean = growth("scrape_lateness_seconds_sum")? / growth("scrape_lateness_seconds_count")?;
+        Ok(Duration::try_from_secs_f64(mean)?)
     }
 
     pub fn revisions_at_zero(&self) -> usize {

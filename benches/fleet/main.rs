@@ -8,30 +8,41 @@ mod daemon;
 mod measure;
 mod mock;
 mod objects;
+mod pages;
 mod report;
 #[path = "../support/mod.rs"]
 mod support;
+mod text;
 mod zero;
 
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use clap::{Parser, Subcommand, value_parser};
+use clap::{Parser, Subcommand, ValueEnum, value_parser};
 use tokio::runtime::{Builder, Runtime};
 
 /// Measures the daemon's CPU and memory against a mock fleet on loopback
 #[derive(Parser)]
 struct Options {
+    /// What to measure, one after another
+    #[arg(long, value_delimiter = ',', default_value = "fleet")]
+    measure: Vec<Measure>,
     /// Fleet sizes, measured one after another
     #[arg(long, value_delimiter = ',', default_value = "1000")]
     revisions: Vec<NonZeroUsize>,
     /// Pods in each revision
     #[arg(long, default_value = "3", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pods: usize,
-    /// Also find the first fleet through a real API server, with pods and at zero. Needs etcd and kube-apiserver on PATH
+    /// Also find the first fleet through a real API server, for fleet and zero. Needs etcd and kube-apiserver on PATH
     #[arg(long)]
     kubernetes: bool,
+    /// Also split a fleet that passes the open-file limit into shards
+    #[arg(long)]
+    shards: bool,
+    /// The size of a model server's page, for page
+    #[arg(long, default_value_t = 100_000)]
+    page_bytes: usize,
     /// Length of the measured interval
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(2..=86_400))]
     seconds: u64,
@@ -46,6 +57,18 @@ struct Options {
     bench: bool,
     #[command(subcommand)]
     role: Option<Role>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Measure {
+    /// Queue-proxies, at each size
+    Fleet,
+    /// Nine revisions at zero for each of the first fleet
+    Zero,
+    /// Model servers' pages, with three wanted metrics
+    Page,
+    /// Two worker threads against one, with more to do than either can
+    Workers,
 }
 
 #[derive(Subcommand)]
@@ -72,6 +95,27 @@ fn compare(options: &Options) -> Result<()> {
     // reqwest wants a TLS provider even for plain HTTP. This fails only if there is one already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange; no TLS is spoken here")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    let first = options.revisions[0].get();
+    for measure in &options.measure {
+        let columns = match measure {
+            Measure::Fleet => {
+                fleets(options)?;
+                continue;
+            }
+            Measure::Zero => {
+                let mut columns = zero::listed(options, first)?;
+                columns.extend(options.kubernetes.then(|| zero::in_kubernetes(options, first)).transpose()?);
+                columns
+            }
+            Measure::Page => vec![pages::cost(options, options.page_bytes)?],
+            Measure::Workers => pages::workers(options)?,
+        };
+        println!("{}\n", report::lay_out(columns));
+    }
+    Ok(())
+}
+
+fn fleets(options: &Options) -> Result<()> {
     let mut runs = Vec::new();
     for revisions in &options.revisions {
         ensure!(
@@ -82,15 +126,12 @@ fn compare(options: &Options) -> Result<()> {
         eprintln!("measuring {revisions} revisions of {} pods", options.pods);
         runs.push(measure::run(options, revisions.get(), 1)?);
         let shards = (revisions.get() * options.pods).div_ceil(support::process::socket_budget()?);
-        if shards > 1 {
+        if options.shards && shards > 1 {
             eprintln!("measuring them in {shards} shards, since they pass the open-file limit");
             runs.push(measure::run(options, revisions.get(), shards)?);
         }
     }
-    println!("{}", report::table(&runs));
-    if options.kubernetes {
-        println!("\n{}", report::at_zero(&[zero::run(options, options.revisions[0].get())?]));
-    }
+    println!("{}\n", report::table(&runs));
     let is_right = |run: &measure::Figures| {
         let mut daemons = run.discovered.iter().map(|it| &it.daemon).chain([&run.daemon]);
         daemons.all(|daemon| daemon.right_loads == run.revisions)

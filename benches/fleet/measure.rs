@@ -11,8 +11,8 @@ use crate::{
     Options,
     baseline::{Baseline, Work},
     cluster::Cluster,
-    daemon::Daemon,
-    mock::Fleet,
+    daemon::{Daemon, Page},
+    mock::{Fleet, Served},
     support::usage::{self, Memory},
 };
 
@@ -44,6 +44,7 @@ pub struct DaemonFigures {
     pub scrapes: f64,
     pub failed_scrapes: f64,
     pub skipped_seconds: f64,
+    pub lateness: Duration,
     pub stale_revisions: f64,
     pub right_loads: usize,
     /// Relative, and negative when the load was read low.
@@ -58,6 +59,9 @@ pub struct PageCost {
     pub cpu: Duration,
     /// Scrapes that failed and seconds that were skipped, while the pages were served.
     pub lost: f64,
+    pub lateness: Duration,
+    /// The median, from the request to the last byte.
+    pub wait: Duration,
 }
 
 pub struct Pages {
@@ -68,13 +72,13 @@ pub struct Pages {
 
 pub fn run(options: &Options, revisions: usize, shards: usize) -> Result<(Figures, Pages)> {
     let interval = Duration::from_secs(options.seconds);
-    let fleet = Fleet::start(revisions, options.pods)?;
+    let fleet = Fleet::start(revisions, options.pods, Served::Stats)?;
     let mut work = Work::default();
     let mut beside = None;
     let baseline_resident_mib = if options.in_turn {
-        baseline_alone(&fleet, interval / 2, &mut work)?
+        baseline_alone(&fleet, shards, interval / 2, &mut work)?
     } else {
-        beside.insert(Baseline::start(&fleet)?).resident_mib()?
+        beside.insert(Baseline::start(&fleet, shards)?).resident_mib()?
     };
 
     let daemon = Daemon::start(&options.daemon, &fleet, shards)?;
@@ -92,7 +96,7 @@ pub fn run(options: &Options, revisions: usize, shards: usize) -> Result<(Figure
     drop(daemon);
 
     if options.in_turn {
-        baseline_alone(&fleet, interval / 2, &mut work)?;
+        baseline_alone(&fleet, shards, interval / 2, &mut work)?;
     }
     drop(beside);
     let figures = Figures {
@@ -118,8 +122,8 @@ fn discover(options: &Options, fleet: &Fleet, interval: Duration) -> Result<Disc
 }
 
 /// Adds an interval's work to `total`, and returns the baseline's resident MiB.
-fn baseline_alone(fleet: &Fleet, interval: Duration, total: &mut Work) -> Result<f64> {
-    let mut baseline = Baseline::start(fleet)?;
+pub fn baseline_alone(fleet: &Fleet, processes: usize, interval: Duration, total: &mut Work) -> Result<f64> {
+    let mut baseline = Baseline::start(fleet, processes)?;
     let mark = baseline.mark()?;
     thread::sleep(interval);
     baseline.add_since(mark, total)?;
@@ -127,7 +131,7 @@ fn baseline_alone(fleet: &Fleet, interval: Duration, total: &mut Work) -> Result
 }
 
 /// The counters come from a page at each end. CPU is read between the two, to leave their cost out.
-fn watch(daemon: &Daemon, fleet: &Fleet, interval: Duration) -> Result<DaemonFigures> {
+pub fn watch(daemon: &Daemon, fleet: &Fleet, interval: Duration) -> Result<DaemonFigures> {
     let fleet_cpu = || -> Result<Duration> {
         let workers = fleet.workers.iter();
         workers.map(|worker| usage::cpu_time(worker.pid())).sum()
@@ -147,6 +151,7 @@ fn watch(daemon: &Daemon, fleet: &Fleet, interval: Duration) -> Result<DaemonFig
         scrapes: last.good_scrapes() - first.good_scrapes(),
         failed_scrapes: last.failed_scrapes()? - first.failed_scrapes()?,
         skipped_seconds: last.skipped_seconds()? - first.skipped_seconds()?,
+        lateness: last.lateness_since(&first)?,
         stale_revisions: last.sum("stale")?,
         // The daemon rounds averages to six decimals.
         right_loads: errors.iter().filter(|error| error.abs() < 1e-6).count(),
@@ -158,18 +163,18 @@ fn watch(daemon: &Daemon, fleet: &Fleet, interval: Duration) -> Result<DaemonFig
 }
 
 fn page_cost(daemon: &Daemon, encoding: &str) -> Result<PageCost> {
-    let lost = || -> Result<f64> {
-        let page = daemon.page()?;
-        Ok(page.failed_scrapes()? + page.skipped_seconds()?)
-    };
-    let (lost_before, cpu_before, mut bytes) = (lost()?, daemon.serving_cpu_time()?, 0);
+    let lost = |page: &Page| anyhow::Ok(page.failed_scrapes()? + page.skipped_seconds()?);
+    let (first, cpu_before) = (daemon.page()?, daemon.serving_cpu_time()?);
+    let (mut bytes, mut waits) = (0, Vec::new());
     for _ in 0..PAGES {
         thread::sleep(Duration::from_secs(1));
-        bytes = daemon.fetch(encoding)?.len();
+        let asked_at = Instant::now();
+        bytes = daemon.fetch_and_drop(encoding)?;
+        waits.push(asked_at.elapsed());
     }
-    Ok(PageCost {
-        bytes,
-        cpu: daemon.serving_cpu_time()?.saturating_sub(cpu_before) / PAGES,
-        lost: lost()? - lost_before,
-    })
+    waits.sort();
+    let cpu = daemon.serving_cpu_time()?.saturating_sub(cpu_before) / PAGES;
+    let last = daemon.page()?;
+    let (lost, lateness) = (lost(&last)? - lost(&first)?, last.lateness_since(&first)?);
+    Ok(PageCost { bytes, cpu, lost, lateness, wait: waits[waits.len() / 2] })
 }

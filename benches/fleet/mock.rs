@@ -1,4 +1,4 @@
-//! The mock fleet: each pod has its own loopback address and answers as a queue-proxy does.
+//! The mock fleet: each pod has its own loopback address and answers as a queue-proxy or a model server does.
 
 use std::{
     io,
@@ -16,6 +16,7 @@ use tokio::{
 
 use crate::cores::{Core, pin};
 use crate::support::process::{Worker, socket_budget};
+use crate::text;
 
 /// A listener, a connection from each scraper, and one that is being replaced.
 const SOCKETS_PER_POD: usize = 4;
@@ -23,7 +24,28 @@ const SOCKETS_PER_POD: usize = 4;
 /// How many pods `pod_ip` has addresses for.
 pub const MAX_PODS: usize = 250 * 250 * 250;
 
+/// What each pod answers with.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Served {
+    Stats,
+    ModelServer { bytes: usize },
+    ManyEngines,
+}
+
+impl Served {
+    /// What a revision in the config needs to read it.
+    pub fn keys(self) -> &'static str {
+        match self {
+            Self::Stats => "",
+            _ => {
+                "    load-metrics: ['vllm:num_requests_running', 'vllm:num_requests_waiting', 'vllm:num_requests_swapped']\n"
+            }
+        }
+    }
+}
+
 pub struct Fleet {
+    pub served: Served,
     pub pods_per_revision: usize,
     addresses: Vec<SocketAddr>,
     pub workers: Vec<Worker>,
@@ -34,22 +56,26 @@ pub struct Fleet {
 struct Share {
     pods: std::ops::Range<usize>,
     pods_per_revision: usize,
+    served: Served,
 }
 
 impl Fleet {
-    pub fn start(revisions: usize, pods_per_revision: usize) -> Result<Self> {
+    pub fn start(revisions: usize, pods_per_revision: usize, served: Served) -> Result<Self> {
         let total = revisions * pods_per_revision;
         let per_process = socket_budget()? / SOCKETS_PER_POD;
         let (mut addresses, mut workers) = (Vec::new(), Vec::new());
         for first in (0..total).step_by(per_process) {
-            let share = Share { pods: first..total.min(first + per_process), pods_per_revision };
+            let share = Share { pods: first..total.min(first + per_process), pods_per_revision, served };
             let mut worker = Worker::spawn("mock")?;
-            pin(worker.pid(), Core::Fleet)?;
+            // That page is for a daemon which has every core.
+            if served != Served::ManyEngines {
+                pin(worker.pid(), Core::Fleet)?;
+            }
             let port: u16 = worker.ask(&serde_json::to_string(&share)?)?.parse()?;
             addresses.extend(share.pods.map(|pod| SocketAddr::from((pod_ip(pod), port))));
             workers.push(worker);
         }
-        Ok(Self { pods_per_revision, addresses, workers })
+        Ok(Self { served, pods_per_revision, addresses, workers })
     }
 
     /// Each revision's pods.
@@ -67,6 +93,11 @@ impl Fleet {
         const X: f64 = 15.3664;
         let pods = self.pods_per_revision as f64;
         (pods * X / (pods + X - 1.0)).ceil().min(pods) as usize
+    }
+
+    /// Of a response, with its head.
+    pub fn response_bytes(&self) -> usize {
+        response(0, 0, self.served).len()
     }
 
     pub fn scrapes_per_second(&self) -> f64 {
@@ -98,17 +129,22 @@ struct Stat {
 }
 
 /// The same headers as a real queue-proxy's, so that a client has as much to parse.
-fn response(pod: usize, revision: usize) -> Vec<u8> {
+fn response(pod: usize, revision: usize, served: Served) -> Vec<u8> {
+    const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
     let concurrency = pod_concurrency(revision);
-    let body = Stat {
+    let stat = Stat {
         pod_name: format!("app-{revision:05}-deployment-6d5f9c7b8-{pod:05}"),
         concurrency,
         requests_per_second: concurrency * 10.0,
         uptime_seconds: 3600.0,
-    }
-    .encode_to_vec();
+    };
+    let (content_type, body) = match served {
+        Served::Stats => ("application/protobuf", stat.encode_to_vec()),
+        Served::ModelServer { bytes } => (TEXT, text::model_server(concurrency, bytes).into()),
+        Served::ManyEngines => (TEXT, text::many_engines(concurrency).into()),
+    };
     let head = format!(
-        "HTTP/1.1 200 OK\r\nContent-Type: application/protobuf\r\n\
+        "HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\n\
          Date: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Length: {}\r\n\r\n",
         body.len()
     );
@@ -125,7 +161,7 @@ pub fn serve() -> Result<()> {
     for pod in share.pods {
         let listener = runtime.block_on(TcpListener::bind((pod_ip(pod), port)))?;
         port = listener.local_addr()?.port();
-        let response = response(pod, pod / share.pods_per_revision);
+        let response = response(pod, pod / share.pods_per_revision, share.served);
         runtime.spawn(crate::or_exit(accept(listener, response.leak())));
     }
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));

@@ -1,11 +1,10 @@
-//! The figures as a Markdown table, one column per fleet size.
+//! The figures as a Markdown table, one column per run.
 
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 
 use crate::measure::{Discovered, Figures, PageCost, Pages};
-use crate::zero;
 
-type Column = Vec<(&'static str, String)>;
+pub type Column = Vec<(&'static str, String)>;
 
 pub fn table(runs: &[(Figures, Pages)]) -> Table {
     let title = |figures: &Figures| match figures.shards {
@@ -15,29 +14,11 @@ pub fn table(runs: &[(Figures, Pages)]) -> Table {
     lay_out(runs.iter().map(|(figures, pages)| (title(figures), column(figures, pages))))
 }
 
-pub fn at_zero(runs: &[zero::Figures]) -> Table {
-    lay_out(runs.iter().map(|zero::Figures { revisions, empty, at_zero }| {
-        let each = |more: f64| more / *revisions as f64;
-        let column = vec![
-            ("cores used", format!("{:.4}", at_zero.cores)),
-            ("resident memory", mib(at_zero.resident_mib)),
-            ("CPU per revision at zero", format!("{:.1} µs/s", each(at_zero.cores - empty.cores) * 1e6)),
-            (
-                "memory per revision at zero",
-                format!("{:.1} KiB", each(at_zero.resident_mib - empty.resident_mib) * 1024.0),
-            ),
-            ("empty cluster: cores", format!("{:.4}", empty.cores)),
-            ("empty cluster: memory", mib(empty.resident_mib)),
-        ];
-        (revisions.to_string(), column)
-    }))
-}
-
 fn mib(size: f64) -> String {
     format!("{size:.1} MiB")
 }
 
-fn lay_out(columns: impl Iterator<Item = (String, Column)>) -> Table {
+pub fn lay_out(columns: impl IntoIterator<Item = (String, Column)>) -> Table {
     let (mut sizes, mut rows) = (Vec::new(), Vec::<Vec<String>>::new());
     for (revisions, column) in columns {
         sizes.push(revisions);
@@ -49,10 +30,7 @@ fn lay_out(columns: impl Iterator<Item = (String, Column)>) -> Table {
         }
     }
     let mut table = Table::new();
-    table
-        .load_style(ASCII_MARKDOWN)
-        .set_header(std::iter::once("revisions".to_owned()).chain(sizes))
-        .add_rows(rows);
+    table.load_style(ASCII_MARKDOWN).set_header(std::iter::once(String::new()).chain(sizes)).add_rows(rows);
     table
 }
 
@@ -64,7 +42,7 @@ fn column(figures: &Figures, pages: &Pages) -> Column {
     };
     let page = |cost: &PageCost| {
         let millis = cost.cpu.as_secs_f64() * 1e3;
-        format!("{} KiB, {millis:.1} ms", cost.bytes / 1024)
+        format!("{} KiB, {millis:.1} ms, {:.1?}", cost.bytes / 1024, cost.wait)
     };
     let micros = |cost: f64| format!("{:.1} µs", cost * 1e6);
 
@@ -86,11 +64,14 @@ fn column(figures: &Figures, pages: &Pages) -> Column {
         ("cores used", format!("{:.3}", daemon.cores)),
         ("resident memory", mib(daemon.memory.resident_mib)),
         ("peak memory", mib(pages.peak_mib)),
-        ("/metrics: size, CPU", page(&pages.plain)),
+        ("/metrics: size, CPU, wait", page(&pages.plain)),
         ("/metrics with gzip", page(&pages.gzip)),
         ("failed or skipped meanwhile", (pages.plain.lost + pages.gzip.lost).to_string()),
+        ("mean lateness", format!("{:.1?}", daemon.lateness)),
+        ("the same with a page a second", format!("{:.1?}", pages.plain.lateness)),
         ("bare socket: made / due", floor_made),
         ("bare socket: CPU per scrape", micros(floor)),
+        ("bare socket: cores", format!("{:.3}", baseline.cpu.div_duration_f64(baseline.elapsed))),
         ("bare socket: memory", mib(figures.baseline_resident_mib)),
         ("mock fleet: cores", format!("{:.3}", daemon.fleet_cores)),
     ];
