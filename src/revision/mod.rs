@@ -14,8 +14,8 @@ mod shard;
 mod spec;
 mod status;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -51,24 +51,25 @@ pub struct Revision {
     reports: Mutex<Reports>,
     /// Changed in place, unless a reader still has it.
     status: Mutex<Arc<Status>>,
-    changes: watch::Sender<()>,
+    /// From the first subscriber on. Most revisions have none.
+    changes: OnceLock<watch::Sender<()>>,
     wake: Notify,
     /// For any other reason to end a rest.
     stir: Notify,
 }
 
 impl Revision {
-    pub fn new(id: RevisionId, spec: Spec, pods: PodSet) -> Self {
+    pub fn new(id: RevisionId, spec: impl Into<Arc<Spec>>, pods: PodSet) -> Self {
         Self {
             id,
-            spec: ArcSwap::from_pointee(spec),
+            spec: ArcSwap::new(spec.into()),
             pods: ArcSwap::from_pointee(pods),
             leader_since: Mutex::default(),
             is_probe_failing: AtomicBool::new(false),
             is_knative_in_charge: AtomicBool::new(false),
             reports: Mutex::default(),
             status: Mutex::default(),
-            changes: watch::Sender::new(()),
+            changes: OnceLock::new(),
             wake: Notify::new(),
             stir: Notify::new(),
         }
@@ -161,7 +162,7 @@ impl Revision {
 
     /// Changes with the spec, the pods, and each decision but those that are repeated during a [`Rest`].
     pub fn subscribe(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+        self.changes.get_or_init(Default::default).subscribe()
     }
 
     /// Something that its owner or a subscriber goes by has changed.
@@ -171,8 +172,9 @@ impl Revision {
     }
 
     pub fn tell_subscribers(&self) {
-        // Most revisions have no subscriber, and then this costs nothing.
-        let _ = self.changes.send(());
+        if let Some(changes) = self.changes.get() {
+            let _ = changes.send(());
+        }
     }
 
     /// Ends a rest, or keeps one from beginning.

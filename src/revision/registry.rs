@@ -1,10 +1,11 @@
 //! The set of revisions, which owns the task of each.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{DiscoveryHealth, PodSet, Refusal, Revision, RevisionId, Spec};
@@ -20,6 +21,10 @@ struct Entry {
 /// Hands out `Arc`s and never a guard, so no shard's lock can be held across an `.await`.
 pub struct Registry {
     entries: DashMap<RevisionId, Entry>,
+    /// The entries in order of name, until one comes or goes.
+    sorted: Mutex<Option<Vec<Arc<Revision>>>>,
+    /// That of the revision that was added last. In a fleet the next is often the same, and then shares it.
+    latest_spec: Mutex<Weak<Spec>>,
     spawn: Box<Spawn>,
     /// Apart from the entries, since an object whose settings were never valid is no revision.
     refusals: DashMap<RevisionId, Refusal>,
@@ -31,6 +36,8 @@ impl Registry {
     pub fn new(spawn: impl Fn(Arc<Revision>) -> AbortOnDropHandle<()> + Send + Sync + 'static) -> Self {
         Self {
             entries: DashMap::new(),
+            sorted: Mutex::default(),
+            latest_spec: Mutex::default(),
             spawn: Box::new(spawn),
             refusals: DashMap::new(),
             health: ArcSwap::default(),
@@ -45,15 +52,24 @@ impl Registry {
                 entry.get().revision.clone()
             }
             dashmap::Entry::Vacant(entry) => {
-                let revision = Arc::new(Revision::new(id.clone(), spec, first_pods()));
+                let revision = Arc::new(Revision::new(id.clone(), self.share(spec), first_pods()));
                 entry.insert(Entry { _task: (self.spawn)(revision.clone()), revision: revision.clone() });
+                *self.sorted.lock() = None;
                 revision
             }
         }
     }
 
+    fn share(&self, spec: Spec) -> Arc<Spec> {
+        let mut latest = self.latest_spec.lock();
+        let spec = latest.upgrade().filter(|it| **it == spec).unwrap_or_else(|| Arc::new(spec));
+        *latest = Arc::downgrade(&spec);
+        spec
+    }
+
     pub fn remove(&self, id: &RevisionId) {
         self.entries.remove(id);
+        *self.sorted.lock() = None;
     }
 
     pub fn get(&self, id: &RevisionId) -> Option<Arc<Revision>> {
@@ -66,9 +82,12 @@ impl Registry {
 
     /// In order of name.
     pub fn all(&self) -> Vec<Arc<Revision>> {
-        let mut all: Vec<_> = self.entries.iter().map(|entry| entry.revision.clone()).collect();
-        all.sort_unstable_by(|a, b| a.id.cmp(&b.id));
-        all
+        let sort = || {
+            let mut all: Vec<_> = self.entries.iter().map(|entry| entry.revision.clone()).collect();
+            all.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+            all
+        };
+        self.sorted.lock().get_or_insert_with(sort).clone()
     }
 
     pub fn set_refusal(&self, id: &RevisionId, refusal: Option<Refusal>) {

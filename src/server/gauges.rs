@@ -73,6 +73,8 @@ pub fn write_budgets(budgets: &Budgets, page: &mut Page) {
 
 /// Of a page: small enough that the allocator gives the same memory for each.
 const REVISIONS_PER_PART: usize = 512;
+/// In bytes.
+const USUAL_LINE: usize = 100;
 
 /// The revisions' series as they are now, in parts. The bulk is kept as numbers, and written only as it is sent.
 pub fn parts(registry: &Registry) -> impl Iterator<Item = Page> + use<> {
@@ -93,7 +95,7 @@ pub fn parts(registry: &Registry) -> impl Iterator<Item = Page> + use<> {
         let (all_labels, firsts) = (all_labels.clone(), (0..column.len()).step_by(REVISIONS_PER_PART));
         let part = move |first: usize| {
             let rows = all_labels[first..].iter().zip(&column[first..]).take(REVISIONS_PER_PART);
-            let mut page = Page::default();
+            let mut page = Page(String::with_capacity(rows.len() * USUAL_LINE));
             for (labels, &value) in rows.filter(|(_, value)| !value.is_nan()) {
                 page.sample(name, labels, value);
             }

@@ -14,7 +14,7 @@ pub struct Labels(String);
 
 impl Labels {
     pub fn of(id: &RevisionId) -> Self {
-        Self::default().and("namespace", &id.namespace).and("revision", &id.name)
+        Self(["namespace=\"", &escape(&id.namespace), "\",revision=\"", &escape(&id.name), "\""].concat())
     }
 
     pub fn and(&self, label: &str, value: &str) -> Self {
@@ -61,7 +61,9 @@ impl Page {
     /// page's cost.
     fn number(&mut self, value: f64) {
         let (mut digits, millionths) = (itoa::Buffer::new(), (value * 1e6 + 0.5) as i64);
-        if f64::from(value as i32) == value {
+        if let Some(digit) = char::from_digit(value as u32, 10).filter(|_| f64::from(value as u32) == value) {
+            self.0.push(digit);
+        } else if f64::from(value as i32) == value {
             self.0.push_str(digits.format(value as i32));
         } else if (0.0..1e9).contains(&value) && millionths as f64 / 1e6 == value {
             self.0.push_str(digits.format(millionths / 1_000_000));
@@ -102,7 +104,7 @@ impl Page {
 }
 
 fn escape(value: &str) -> Cow<'_, str> {
-    if value.contains(['\\', '"', '\n']) {
+    if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
         value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").into()
     } else {
         value.into()
