@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use socket2::{Domain, Socket, Type};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -131,14 +131,13 @@ async fn connect(address: SocketAddr) -> Result<(Pod, TcpStream)> {
     stream.set_nodelay(true)?;
     let request = format!("GET /metrics HTTP/1.1\r\nhost: {address}\r\naccept: */*\r\n\r\n");
     stream.write_all(request.as_bytes()).await?;
-    let (mut bytes, mut headers) = ([0; 512], [httparse::EMPTY_HEADER; 8]);
-    let (read, mut response) = (stream.read(&mut bytes).await?, httparse::Response::new(&mut headers));
-    let httparse::Status::Complete(head) = response.parse(&bytes[..read])? else {
-        bail!("{address} did not answer")
-    };
-    let length = response.headers.iter().find(|it| it.name == "Content-Length").context("no length")?;
-    let response_len = head + str::from_utf8(length.value)?.parse::<usize>()?;
-    stream.read_exact(&mut vec![0; response_len - read]).await?;
+    let mut response = Vec::with_capacity(512);
+    // Stats come in one piece, and a page is chunked.
+    let is_chunked = |response: &[u8]| response.windows(7).take(256).any(|it| it == b"chunked");
+    while response.is_empty() || (is_chunked(&response) && !response.ends_with(b"\r\n0\r\n\r\n")) {
+        ensure!(stream.read_buf(&mut response).await? > 0, "{address} did not answer");
+    }
+    let response_len = response.len();
     Ok((Pod { address, request, response_len }, stream))
 }
 

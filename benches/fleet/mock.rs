@@ -143,12 +143,13 @@ fn response(pod: usize, revision: usize, served: Served) -> Vec<u8> {
         Served::ModelServer { bytes } => (TEXT, text::model_server(concurrency, bytes).into()),
         Served::ManyEngines => (TEXT, text::many_engines(concurrency).into()),
     };
-    let head = format!(
-        "HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\n\
-         Date: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Length: {}\r\n\r\n",
-        body.len()
-    );
-    [head.into_bytes(), body].concat()
+    let head =
+        format!("HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n");
+    let (framing, end) = match served {
+        Served::Stats => (format!("Content-Length: {}\r\n\r\n", body.len()), ""),
+        _ => (format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n", body.len()), "\r\n0\r\n\r\n"),
+    };
+    [head.as_bytes(), framing.as_bytes(), &body, end.as_bytes()].concat()
 }
 
 /// The worker's side: reads its share, prints its port, and serves until its input ends.

@@ -35,7 +35,7 @@ pub fn cost(options: &Options, bytes: usize) -> Result<(String, Column)> {
 
 /// More scrapes are due than two cores can make, and the mock fleet shares those cores.
 pub fn workers(options: &Options) -> Result<Vec<(String, Column)>> {
-    let (fleet, mut with_one) = (Fleet::start(1000, 3, Served::ManyEngines)?, None);
+    let (fleet, mut with_one) = (Fleet::start(500, 3, Served::ManyEngines)?, None);
     let run = |workers| {
         let daemon = Daemon::with_workers(&options.daemon, &fleet, workers)?;
         thread::sleep(WARM_UP);

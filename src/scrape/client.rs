@@ -107,7 +107,8 @@ impl Client {
             }
         };
         connection.moved_to = moved_to.filter(|_| load.is_ok());
-        let has_none = connection.socket.is_none() && connection.secure.is_none() && connection.pool.is_none();
+        let has_none =
+            connection.socket.is_none() && connection.secure.is_none() && connection.pool.is_none();
         // A pod that answers on a connection for one scrape keeps its rank.
         if has_none && (keeps || load.is_err()) {
             connection.claim = None;

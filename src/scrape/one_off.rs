@@ -45,7 +45,7 @@ async fn ask(address: SocketAddr, endpoint: &Endpoint, wanted: &Wanted<'_>) -> i
     Ok(match first {
         Some(FirstRead::Whole(load)) => Answer::Read(load.map_err(Unread::from), None),
         Some(FirstRead::Other(beginning)) => {
-            Box::pin(plain::hand_over(registered(socket)?, beginning, wanted)).await
+            Box::pin(plain::read_on(registered(socket)?, beginning, wanted)).await
         }
         None => Box::pin(plain::exchange(registered(socket)?, &request.as_bytes()[sent..], wanted)).await,
     })

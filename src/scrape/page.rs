@@ -13,7 +13,8 @@ use super::signals::Tap;
 use crate::net::tls;
 use crate::revision::{LoadSource, Spec};
 use crate::sample::{Failure, PodLoad, Reason};
-use crate::wire::exposition::{Picked, Picker};
+use crate::wire::body::too_large;
+use crate::wire::exposition::Picker;
 use crate::wire::{queue_proxy_text, stat};
 
 /// A queue-proxy's answer is under 2 KiB.
@@ -56,6 +57,24 @@ impl Wanted<'_> {
         if self.is_stats() { stat::CONTENT_TYPE } else { "text/plain; version=0.0.4" }
     }
 
+    /// `None` for a queue-proxy's stats.
+    pub fn picker(&self) -> Option<Picker<'_>> {
+        match (self.tap, &self.spec.load_source) {
+            (Some(tap), _) => Some(tap.picker()),
+            (None, LoadSource::Metrics(metrics)) => Some(Picker::new(&metrics.names)),
+            (None, _) => None,
+        }
+    }
+
+    /// `picker` has had the whole page.
+    pub fn load(&self, picker: Picker<'_>) -> Result<PodLoad, Failure> {
+        match (self.tap, &self.spec.load_source) {
+            (Some(tap), _) => tap.read(&picker.finish()?),
+            (None, LoadSource::Metrics(metrics)) => picker.finish()?.load(metrics),
+            (None, _) => Err(Failure::new(Reason::MissingMetric, "no metric is wanted of this page")),
+        }
+    }
+
     pub fn largest(&self) -> u64 {
         if self.is_stats() { LARGEST_STATS } else { LARGEST_PAGE }
     }
@@ -82,23 +101,13 @@ async fn load<B>(response: Response<B>, wanted: &Wanted<'_>) -> Result<PodLoad, 
 where
     B: Body<Data = Bytes, Error: std::error::Error + 'static>,
 {
-    if let Some(tap) = wanted.tap {
-        return tap.read(&pick(response, tap.picker()).await?);
-    }
-    if let LoadSource::Metrics(metrics) = &wanted.spec.load_source {
-        return pick(response, Picker::new(&metrics.names)).await?.load(metrics);
+    if let Some(mut picker) = wanted.picker() {
+        stream(response, LARGEST_PAGE, |chunk| picker.push(chunk)).await?;
+        return wanted.load(picker);
     }
     let content_type =
         response.headers().get(CONTENT_TYPE).map(|it| it.as_bytes().to_vec()).unwrap_or_default();
     stats(&content_type, &stats_body(response).await?, wanted.spec)
-}
-
-async fn pick<B>(response: Response<B>, mut picker: Picker<'_>) -> Result<Picked<'_>, Failure>
-where
-    B: Body<Data = Bytes, Error: std::error::Error + 'static>,
-{
-    stream(response, LARGEST_PAGE, |chunk| picker.push(chunk)).await?;
-    picker.finish()
 }
 
 pub async fn stats_body<B>(response: Response<B>) -> Result<Vec<u8>, Failure>
@@ -147,5 +156,5 @@ where
             take(&chunk)?;
         }
     }
-    Err(Failure::new(Reason::TooLarge, format!("the body is over the limit of {} KiB", limit >> 10)))
+    Err(too_large(limit))
 }

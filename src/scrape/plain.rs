@@ -1,7 +1,8 @@
 //! One scrape over a plain socket.
 //!
 //! A queue-proxy's answer comes in one piece and says how long it is. Reading that needs only hyper's
-//! header parser, which takes a third off a scrape's CPU. Every other answer is handed to hyper itself.
+//! header parser, which takes a third off a scrape's CPU. A metrics page streams through a buffer on the stack,
+//! where hyper would grow one for each scrape. Every other answer is handed to hyper itself.
 
 use std::future::poll_fn;
 use std::io;
@@ -17,7 +18,9 @@ use super::errors::failure;
 use super::page::{self, Unread, Wanted};
 use crate::net::{LARGEST_HEADER, client, socket, tls};
 use crate::revision::{Endpoint, Mesh};
-use crate::sample::{Failure, PodLoad};
+use crate::sample::{Failure, PodLoad, Reason};
+use crate::wire::body::Body;
+use crate::wire::exposition::Picker;
 
 pub enum Answer {
     /// With the socket, if it can take another request.
@@ -51,7 +54,7 @@ pub async fn exchange(mut socket: TcpStream, unsent: &[u8], wanted: &Wanted<'_>)
     match first.await {
         Ok(FirstRead::Whole(load)) => Answer::Read(load.map_err(Unread::from), Some(socket)),
         // Boxed, so that the usual case does not carry this one's size.
-        Ok(FirstRead::Other(beginning)) => Box::pin(hand_over(socket, beginning, wanted)).await,
+        Ok(FirstRead::Other(beginning)) => Box::pin(read_on(socket, beginning, wanted)).await,
         Err(error) => Answer::Unanswered(failure(&error)),
     }
 }
@@ -106,7 +109,40 @@ fn whole(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     is_plain.then(|| (values("content-type").next().map_or(&[][..], |it| it.value), body))
 }
 
-pub async fn hand_over(socket: TcpStream, beginning: Vec<u8>, wanted: &Wanted<'_>) -> Answer {
+/// Reads an answer whose `beginning` was not a queue-proxy's whole one.
+pub async fn read_on(mut socket: TcpStream, beginning: Vec<u8>, wanted: &Wanted<'_>) -> Answer {
+    let Some((mut picker, (mut body, rest))) =
+        wanted.picker().zip(Body::after_head(&beginning, wanted.largest()))
+    else {
+        return Box::pin(hand_over(socket, beginning, wanted)).await;
+    };
+    let mut surplus = body.push(rest, |data| picker.push(data));
+    while surplus.is_ok() && !body.is_complete() {
+        surplus = poll_fn(|context| read_more(&mut socket, context, &mut body, &mut picker)).await;
+    }
+    let socket = (surplus == Ok(0)).then_some(socket);
+    Answer::Read(surplus.and_then(|_| wanted.load(picker)).map_err(Unread::from), socket)
+}
+
+/// Says how many bytes came after the body's end.
+fn read_more(
+    socket: &mut TcpStream,
+    context: &mut Context<'_>,
+    body: &mut Body,
+    picker: &mut Picker<'_>,
+) -> Poll<Result<usize, Failure>> {
+    let mut space = [std::mem::MaybeUninit::uninit(); 64 << 10];
+    let mut bytes = ReadBuf::uninit(&mut space);
+    Poll::Ready(match ready!(Pin::new(socket).poll_read(context, &mut bytes)) {
+        Err(error) => Err(failure(&error)),
+        Ok(()) if bytes.filled().is_empty() => {
+            Err(Failure::new(Reason::Reset, "connection closed before the end of the body"))
+        }
+        Ok(()) => body.push(bytes.filled(), |data| picker.push(data)),
+    })
+}
+
+async fn hand_over(socket: TcpStream, beginning: Vec<u8>, wanted: &Wanted<'_>) -> Answer {
     let allowance = 2 * (wanted.largest() + LARGEST_HEADER as u64);
     let io = Asked { socket, beginning: io::Cursor::new(beginning), has_written: false, allowance };
     match socket::exchange(io, Request::default(), async |response| page::read(response, wanted).await).await

@@ -1,10 +1,11 @@
 //! Chosen metrics from any Prometheus or OpenMetrics text page.
 //!
-//! Lines are picked by name as they stream past, and only those are parsed. That is far cheaper
-//! than parsing the page, and a large page takes no memory.
+//! The wanted names are searched for as the page streams past, and only their lines are parsed. That is far
+//! cheaper than parsing the page, and a large page takes no memory.
 
 use std::collections::BTreeMap;
 
+use memchr::memmem::Finder;
 use prometheus_scraper::borrowed::MetricValue;
 use prometheus_scraper::{TextFormat, text_parse_family};
 
@@ -17,6 +18,8 @@ const MOST_SERIES: usize = 20_000;
 
 pub struct Picker<'a> {
     page: Picked<'a>,
+    /// For each name, the part that its family's name has too.
+    stems: Vec<Finder<'a>>,
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
     /// A fault in one metric is kept for whoever asks for that metric, and the rest of the page is read.
@@ -55,7 +58,11 @@ impl<'a> Picker<'a> {
     pub fn new(names: &'a [String]) -> Self {
         let (opening, series, faults) = Default::default();
         let page = Picked { names, opening, series, types: vec![None; names.len()], faults };
-        Self { page, partial: Vec::new(), is_tolerant: false }
+        let stem = |name: &'a String| {
+            let mut suffixes = CUMULATIVE.iter().flat_map(|(_, all)| *all);
+            Finder::new(suffixes.find_map(|suffix| name.strip_suffix(*suffix)).unwrap_or(name.as_str()))
+        };
+        Self { page, stems: names.iter().map(stem).collect(), partial: Vec::new(), is_tolerant: false }
     }
 
     pub fn tolerant(names: &'a [String]) -> Self {
@@ -63,16 +70,24 @@ impl<'a> Picker<'a> {
     }
 
     pub fn push(&mut self, mut chunk: &[u8]) -> Result<(), Failure> {
-        while let Some(end) = memchr::memchr(b'\n', chunk) {
-            if self.partial.is_empty() {
-                self.line(&chunk[..end])?;
-            } else {
-                self.keep(&chunk[..end]);
-                self.flush()?;
-            }
+        while !self.partial.is_empty() || self.page.opening.is_empty() {
+            let Some(end) = memchr::memchr(b'\n', chunk) else { break };
+            self.keep(&chunk[..end]);
+            self.flush()?;
             chunk = &chunk[end + 1..];
         }
-        self.keep(chunk);
+        let (lines, rest) = chunk.split_at(start_of_last_line(chunk));
+        let mut hits = Vec::from_iter(self.stems.iter().flat_map(|stem| stem.find_iter(lines)));
+        hits.sort_unstable();
+        let mut unread = 0;
+        for hit in hits {
+            if hit >= unread {
+                let end = memchr::memchr(b'\n', &lines[hit..]).map_or(lines.len(), |length| hit + length);
+                self.line(&lines[start_of_last_line(&lines[..hit])..end])?;
+                unread = end + 1;
+            }
+        }
+        self.keep(rest);
         Ok(())
     }
 
@@ -210,6 +225,10 @@ impl Picked<'_> {
         let sum = counted.values().sum();
         Ok(PodLoad { total: Load::checked(sum, sum)?, proxied: Load::default() })
     }
+}
+
+fn start_of_last_line(text: &[u8]) -> usize {
+    memchr::memrchr(b'\n', text).map_or(0, |end| end + 1)
 }
 
 /// Parses one line, given as its name and the rest.

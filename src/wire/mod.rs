@@ -1,6 +1,7 @@
 //! One codec per format.
 
 pub mod activator_page;
+pub mod body;
 pub mod exposition;
 pub mod feed;
 pub mod page;
