@@ -16,6 +16,7 @@ mod network;
 mod objects;
 mod reconciler;
 mod resources;
+mod scope;
 mod services;
 mod store;
 mod watch;
@@ -30,7 +31,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use crate::clock::Clock;
 use crate::config::{ACTION, ACTION_LABEL, KubernetesConfig};
@@ -98,7 +98,6 @@ impl Kubernetes {
             scrapes,
             clock,
             activators: backends.subscribe(),
-            started: Instant::now(),
         });
         let knative = config.knative.then(|| Knative::new(&config.knative_namespace, action));
         let mut kubernetes = Self {
@@ -237,9 +236,13 @@ impl Kubernetes {
     /// `file` has the config file's cluster keys, and changes at each reload. Poll this in the task
     /// that applies reloads, so that the two never change the registry at once.
     pub async fn run(&mut self, mut file: Receiver<Arc<Cluster>>) -> Infallible {
-        let mirror = self.writer.mirror.clone();
+        let (mirror, mut watched) = (self.writer.mirror.clone(), self.writer.leadership.watched.subscribe());
         loop {
             tokio::select! {
+                Ok(()) = watched.changed() => {
+                    let shares = watched.borrow().0.clone();
+                    self.reconciler.watch(shares, &mirror.objects());
+                }
                 () = mirror.changed() => {}
                 Ok(()) = self.connected.changed() => {}
                 Ok(()) = file.changed() => self.reconciler.mark_all(&mirror.objects()),

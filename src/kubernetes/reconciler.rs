@@ -33,7 +33,10 @@ struct Known {
 
 pub struct Reconciler {
     registry: Arc<Registry>,
-    shard: Shard,
+    /// The config's shard, and more during a resize.
+    shares: Vec<Shard>,
+    /// Those that have come with a new share, and so were there before us.
+    moved_in: HashSet<RevisionId>,
     knative: Option<Knative>,
     writer: Arc<Writer>,
     known: HashMap<RevisionId, Known>,
@@ -56,7 +59,8 @@ impl Reconciler {
     pub fn new(registry: Arc<Registry>, shard: Shard, knative: Option<Knative>, writer: Arc<Writer>) -> Self {
         Self {
             registry,
-            shard,
+            shares: vec![shard],
+            moved_in: HashSet::new(),
             knative,
             writer,
             known: HashMap::new(),
@@ -71,6 +75,16 @@ impl Reconciler {
         self.dirty.extend(objects.autoscalers.all().map(|(id, _)| id.clone()));
         self.to_merge.extend(objects.workloads.all().map(|(id, _)| id.clone()));
         self.dirty.extend(self.to_merge.iter().cloned());
+    }
+
+    pub fn watch(&mut self, shares: Vec<Shard>, objects: &Objects) {
+        let before = std::mem::replace(&mut self.shares, shares);
+        let all =
+            objects.autoscalers.all().map(|(id, _)| id).chain(objects.workloads.all().map(|(id, _)| id));
+        for id in all.filter(|id| is_in(&before, id) != is_in(&self.shares, id)) {
+            self.dirty.insert(id.clone());
+            self.moved_in.insert(id.clone());
+        }
     }
 
     /// `cluster` is the config file's.
@@ -94,8 +108,8 @@ impl Reconciler {
             let is_early = (objects.autoscalers.get(&id).is_some()
                 && knative.is_some_and(|knative| !knative.knows(objects, &id.namespace)))
                 || objects.workloads.get(&id).is_some_and(|it| !workloads::knows(objects, &id.namespace, it));
-            if !self.shard.has(&id) {
-                continue;
+            if !is_in(&self.shares, &id) {
+                self.hand_over(&id);
             } else if is_early {
                 self.dirty.insert(id);
             } else if self.registry.get(&id).is_some_and(|revision| !revision.spec().source.is_a_cluster()) {
@@ -107,6 +121,7 @@ impl Reconciler {
                 self.registry.remove(&id);
             }
         }
+        self.moved_in.retain(|id| self.dirty.contains(id));
         let mut health = objects.health();
         // Activators drop the requests of a revision that is missing from a complete list.
         health.incomplete |= !self.has_been_complete && !self.dirty.is_empty();
@@ -127,7 +142,7 @@ impl Reconciler {
         }
         let seen = match self.registry.get(id) {
             Some(_) => Seen::Before,
-            None if self.has_been_complete => Seen::JustNow,
+            None if self.has_been_complete && !self.moved_in.contains(id) => Seen::JustNow,
             None => Seen::AtTheStart,
         };
         let mut found = workloads::find(objects, id, workload, seen);
@@ -181,8 +196,23 @@ impl Reconciler {
         }
     }
 
+    fn hand_over(&mut self, id: &RevisionId) {
+        if !self.known.contains_key(id) {
+            return;
+        }
+        self.forget(id);
+        if let Some(revision) = self.registry.get(id) {
+            revision.set_moved();
+            self.registry.remove(id);
+        }
+    }
+
     fn forget(&mut self, id: &RevisionId) {
         self.known.remove(id);
         self.registry.set_refusal(id, None);
     }
+}
+
+fn is_in(shares: &[Shard], id: &RevisionId) -> bool {
+    shares.iter().any(|it| it.has(id))
 }

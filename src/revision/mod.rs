@@ -45,6 +45,8 @@ pub struct Revision {
     /// Since when this process has set its replicas.
     leader_since: Mutex<Option<Second>>,
     is_probe_failing: AtomicBool,
+    /// It leaves the registry because another shard has it now.
+    has_moved: AtomicBool,
     /// Known only for a revision that we are ready to scale in its place.
     is_knative_in_charge: AtomicBool,
     /// Those that the owner has yet to take.
@@ -66,6 +68,7 @@ impl Revision {
             pods: ArcSwap::from_pointee(pods),
             leader_since: Mutex::default(),
             is_probe_failing: AtomicBool::new(false),
+            has_moved: AtomicBool::new(false),
             is_knative_in_charge: AtomicBool::new(false),
             reports: Mutex::default(),
             status: Mutex::default(),
@@ -118,6 +121,14 @@ impl Revision {
         if self.is_knative_in_charge.swap(is_in_charge, Ordering::Relaxed) != is_in_charge {
             self.stir();
         }
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.has_moved.load(Ordering::Acquire)
+    }
+
+    pub fn set_moved(&self) {
+        self.has_moved.store(true, Ordering::Release);
     }
 
     pub fn is_probe_failing(&self) -> bool {

@@ -1,12 +1,13 @@
 //! The share of the revisions that one process looks after.
 
+use std::fmt;
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
 use super::RevisionId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Shard {
     index: u32,
     count: NonZeroU32,
@@ -31,6 +32,23 @@ impl Shard {
     pub fn has(self, id: &RevisionId) -> bool {
         // The low bits choose the scrape slot, and a shard must use every slot.
         (id.stable_hash() >> 16) % u64::from(self.count.get()) == u64::from(self.index)
+    }
+
+    /// One of so many even parts of it.
+    pub fn part(self, index: u32, parts: u32) -> Option<Self> {
+        let index = index.checked_mul(self.count())?.checked_add(self.index)?;
+        Self::new(index, self.count().checked_mul(parts)?)
+    }
+
+    #[cfg(test)]
+    pub fn example(self) -> RevisionId {
+        (0..).map(|n| RevisionId::new("shop", &format!("app-{n}")).unwrap()).find(|id| self.has(id)).unwrap()
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}", self.index, self.count)
     }
 }
 

@@ -23,6 +23,8 @@ pub enum ToActivator {
         stale: bool,
     },
     Gone(RevisionId),
+    /// Another shard has it now. Its route stands until that one speaks.
+    Moved(RevisionId),
     /// The shard has no revisions but these. It is not sent until the daemon has found them all.
     Complete {
         shard: Shard,
@@ -60,6 +62,7 @@ mod tests {
         for text in [
             r#"{"type":"route","namespace":"a","revision":"b","hosts":["b.test"],"pods":["127.0.0.1:1"],"slots_per_pod":10,"desired_pods":2,"proxy_mode":true,"stale":false}"#,
             r#"{"type":"gone","namespace":"a","revision":"b"}"#,
+            r#"{"type":"moved","namespace":"a","revision":"b"}"#,
             r#"{"type":"complete","shard":{"index":0,"count":1},"revisions":[{"namespace":"a","revision":"b"}]}"#,
             r#"{"type":"share","index":1,"count":2}"#,
         ] {

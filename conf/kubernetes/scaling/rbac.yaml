@@ -42,10 +42,10 @@ metadata:
   name: burstscale-leases
   namespace: burstscale
 rules:
-  # No resourceNames: each shard has a Lease of its own.
+  # No resourceNames: each shard has a Lease of its own. With list, their count can change while they run.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

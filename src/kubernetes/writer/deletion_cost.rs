@@ -53,7 +53,7 @@ pub async fn mark_least_loaded(writer: &Writer, revision: &Revision, keep: u32) 
             unless_gone(
                 writer
                     .fence(revision)
-                    .fenced(api.patch_metadata(&name, &PatchParams::default(), &patch))
+                    .fenced(id, api.patch_metadata(&name, &PatchParams::default(), &patch))
                     .await,
             )
         });

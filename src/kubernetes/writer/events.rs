@@ -55,7 +55,7 @@ impl Writer {
         let (mut terms, mut backoff) = (fence.subscribe(), backoff::new());
         tokio::time::sleep(SETTLE).await;
         loop {
-            while fence.term().is_none() {
+            while fence.since(&id).is_none() {
                 let _ = terms.changed().await;
             }
             let event = self.event(&id, &about, "Warning", reason, abridge(&refusal.message));
@@ -98,7 +98,7 @@ impl Writer {
     async fn record(&self, fence: &Fence, id: &RevisionId, event: &Event) -> Result<()> {
         let _permit = tokio::time::timeout(LIFETIME, self.queue.admit(Priority::Housekeeping)).await?;
         let api = Api::namespaced(self.client.clone(), &id.namespace);
-        fence.fenced(api.create(&PostParams::default(), event)).await.map(drop)
+        fence.fenced(id, api.create(&PostParams::default(), event)).await.map(drop)
     }
 }
 

@@ -4,18 +4,17 @@
 
 mod deletion_cost;
 mod events;
-mod knative;
-mod queue;
-mod replicas;
-mod routing;
-mod write;
+pub mod knative;
+pub mod queue;
+pub mod replicas;
+pub mod routing;
+pub mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{counter, describe_counter};
 use tokio::sync::watch::Receiver;
-use tokio::time::Instant;
 use tracing::warn;
 
 use super::backoff::{self, describe, status_of};
@@ -45,7 +44,6 @@ pub struct Writer {
     pub clock: Clock,
     /// Ours that are ready, sorted.
     pub activators: Receiver<Vec<Backend>>,
-    pub started: Instant,
 }
 
 /// Something in the cluster that follows a revision's decisions.

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::write::Write;
 use super::{Target, Writer};
+use crate::kubernetes::objects::{Backend, EndpointSlice};
 use crate::kubernetes::workloads;
 use crate::revision::{Action, Revision, Status};
 use crate::scaling::Decision;
@@ -67,9 +68,35 @@ pub fn plan(decided: &Decided, observed: &Observed) -> Vec<Write> {
     }
 }
 
+/// Since when a workload's slices have been seen to lead to a connected activator.
+#[derive(Default)]
+pub struct Grace(Option<Instant>);
+
+impl Grace {
+    /// `slices` is empty while they cannot be watched.
+    pub fn observe<'a>(
+        &mut self,
+        now: Instant,
+        slices: impl Iterator<Item = &'a EndpointSlice>,
+        connected: &[Backend],
+    ) {
+        let mut slices = slices.peekable();
+        let is_on_activators = slices.peek().is_some()
+            && slices.all(|slice| {
+                let is_connected = |address| connected.iter().any(|it| it.address == address);
+                slice.is_on_activators && slice.backends.iter().any(|it| is_connected(it.address))
+            });
+        self.0 = is_on_activators.then(|| self.0.unwrap_or(now));
+    }
+
+    pub fn is_over(&self, now: Instant, settings: &Settings) -> bool {
+        self.0.is_some_and(|since| now >= since + settings.scale_to_zero_grace_period)
+    }
+}
+
 #[derive(Default)]
 pub struct Replicas {
-    on_activators_since: Option<Instant>,
+    grace: Grace,
     spared: Option<u32>,
 }
 
@@ -77,7 +104,7 @@ impl Target for Replicas {
     const FAILURE: &str = "cannot scale the workload";
 
     fn plan(&mut self, writer: &Writer, revision: &Revision) -> Vec<Write> {
-        revision.set_leader_since(writer.leadership.fence.term().map(|term| term.began));
+        revision.set_leader_since(writer.leadership.fence.since(&revision.id));
         let seen = self.observe(writer, revision).zip(decided(writer, revision, &revision.status()));
         let mut writes = seen.map(|(observed, decided)| plan(&decided, &observed)).unwrap_or_default();
         writes.retain(|it| !matches!(it, Write::MarkPods { .. }) || has_a_choice_of_pods(writer, revision));
@@ -96,17 +123,10 @@ impl Replicas {
     /// `None` while the workload may not be written.
     fn observe(&mut self, writer: &Writer, revision: &Revision) -> Option<Observed> {
         let (id, objects) = (&revision.id, writer.mirror.objects());
-        let activators = writer.activators.borrow();
         let workload = objects.workloads.get(id)?;
-        let mut slices = workloads::slices_of(&objects, id, workload).map(|(_, slice)| slice).peekable();
-        let is_on_activators = objects.endpoint_slices.is_fresh(&id.namespace)
-            && slices.peek().is_some()
-            && slices.all(|slice| {
-                let is_connected = |address| activators.iter().any(|it| it.address == address);
-                slice.is_on_activators && slice.backends.iter().any(|it| is_connected(it.address))
-            });
-        self.on_activators_since =
-            is_on_activators.then(|| self.on_activators_since.unwrap_or_else(Instant::now));
+        let is_fresh = objects.endpoint_slices.is_fresh(&id.namespace);
+        let slices = workloads::slices_of(&objects, id, workload).map(|(_, slice)| slice);
+        self.grace.observe(Instant::now(), slices.filter(|_| is_fresh), &writer.activators.borrow());
 
         if revision.leader_since().is_none()
             || !objects.is_fit_to_scale(&id.namespace, workload)
@@ -118,7 +138,7 @@ impl Replicas {
         Some(Observed {
             replicas: workload.replicas,
             is_safe_at_zero: (spec.settings.has_query() && spec.hosts.is_none())
-                || has_had_its_grace(self.on_activators_since, &spec.settings),
+                || self.grace.is_over(Instant::now(), &spec.settings),
             spared: self.spared,
         })
     }
@@ -130,10 +150,6 @@ fn has_a_choice_of_pods(writer: &Writer, revision: &Revision) -> bool {
         .workloads
         .get(id)
         .is_some_and(|it| it.members.pods(&objects, id).any(|(_, pod)| pod.obeys_deletion_cost()))
-}
-
-fn has_had_its_grace(on_activators_since: Option<Instant>, settings: &Settings) -> bool {
-    on_activators_since.is_some_and(|since| since.elapsed() >= settings.scale_to_zero_grace_period)
 }
 
 /// A revision whose first pod never turned ready has no data either, and is given up all the same.
@@ -237,7 +253,10 @@ mod tests {
     async fn the_last_pod_goes_a_grace_period_after_the_activators_were_seen_in_the_slice() {
         let (since, settings) = (Some(Instant::now()), crate::settings::tests::settings(""));
         let plan = |since| {
-            plan(&wanting(0), &Observed { is_safe_at_zero: has_had_its_grace(since, &settings), ..FIVE })
+            plan(
+                &wanting(0),
+                &Observed { is_safe_at_zero: Grace(since).is_over(Instant::now(), &settings), ..FIVE },
+            )
         };
         tokio::time::advance(settings.scale_to_zero_grace_period / 2).await;
         assert_eq!(plan(since), []);

@@ -21,21 +21,22 @@ const ECHO: Duration = Duration::from_secs(5);
 const WARM_UP: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
-struct Decided {
-    proxy_mode: bool,
-    action: Action,
+pub struct Decided {
+    pub proxy_mode: bool,
+    pub action: Action,
 }
 
 #[derive(Clone)]
-struct Observed {
-    id: RevisionId,
-    kind: String,
-    routing: Routing,
+pub struct Observed {
+    pub id: RevisionId,
+    pub kind: String,
+    pub routing: Routing,
     /// Those that the workload owns, by name.
-    slices: Vec<(Arc<str>, EndpointSlice)>,
-    pods: Vec<Backend>,
-    activators: Vec<Backend>,
-    is_warming_up: bool,
+    pub slices: Vec<(Arc<str>, EndpointSlice)>,
+    pub pods: Vec<Backend>,
+    pub activators: Vec<Backend>,
+    /// Since the daemon started, or took on another share of the revisions.
+    pub watched_for: Duration,
 }
 
 /// ingress-nginx finds a Service's slices by the start of their names. Two Deployments may share a Service.
@@ -46,7 +47,7 @@ fn slice_name(id: &RevisionId, service: &str) -> Arc<str> {
 }
 
 fn plan(decided: Option<Decided>, observed: Observed) -> Vec<Write> {
-    let Observed { id, kind, routing, slices, pods, activators, is_warming_up } = observed;
+    let Observed { id, kind, routing, slices, pods, activators, watched_for } = observed;
     let delete_all_but = |kept: Option<&str>| {
         let others = slices.iter().filter(|(name, _)| Some(&**name) != kept);
         others.map(|(name, _)| Write::DeleteSlice { name: name.clone() }).collect()
@@ -60,7 +61,7 @@ fn plan(decided: Option<Decided>, observed: Observed) -> Vec<Write> {
     let current = slices.iter().find(|(it, _)| *it == name).map(|(_, slice)| slice);
     let was_on_activators =
         current.or(slices.first().map(|(_, it)| it)).is_some_and(|it| it.is_on_activators);
-    let is_early = was_on_activators && is_warming_up;
+    let is_early = was_on_activators && watched_for < WARM_UP;
     // Activators that we do not hear from may be about to connect, and still hold requests.
     if activators.is_empty() && (is_early || (was_on_activators && pods.is_empty())) {
         return vec![];
@@ -92,7 +93,7 @@ fn plan(decided: Option<Decided>, observed: Observed) -> Vec<Write> {
 #[derive(Default)]
 pub struct Slices {
     /// The last write, until it has come back.
-    sent: Option<(Write, Instant)>,
+    pub sent: Option<(Write, Instant)>,
 }
 
 impl Target for Slices {
@@ -103,10 +104,7 @@ impl Target for Slices {
         let Some(observed) = observe(writer, revision, route.as_ref()) else { return vec![] };
         let decided = route.filter(|it| it.desired_pods.is_some());
         let action = revision.spec().action;
-        let mut writes = plan(decided.map(|it| Decided { proxy_mode: it.proxy_mode, action }), observed);
-        self.sent.take_if(|(sent, at)| at.elapsed() >= ECHO || !writes.contains(sent));
-        writes.retain(|write| self.sent.as_ref().is_none_or(|(sent, _)| sent != write));
-        writes
+        self.next(Instant::now(), decided.map(|it| Decided { proxy_mode: it.proxy_mode, action }), observed)
     }
 
     fn tried(&mut self, write: Write, has_succeeded: bool) {
@@ -114,9 +112,19 @@ impl Target for Slices {
     }
 }
 
+impl Slices {
+    /// The plan, without a write that is on its way back through the watch.
+    pub fn next(&mut self, now: Instant, decided: Option<Decided>, observed: Observed) -> Vec<Write> {
+        let mut writes = plan(decided, observed);
+        self.sent.take_if(|(sent, at)| now >= *at + ECHO || !writes.contains(sent));
+        writes.retain(|write| self.sent.as_ref().is_none_or(|(sent, _)| sent != write));
+        writes
+    }
+}
+
 /// `None` while the slices may not be written.
 fn observe(writer: &Writer, revision: &Revision, route: Option<&Route>) -> Option<Observed> {
-    writer.leadership.fence.term()?;
+    writer.leadership.fence.since(&revision.id)?;
     let (id, objects) = (&revision.id, writer.mirror.objects());
     let is_fresh =
         objects.services.is_fresh(&id.namespace) && objects.endpoint_slices.is_fresh(&id.namespace);
@@ -139,7 +147,7 @@ fn observe(writer: &Writer, revision: &Revision, route: Option<&Route>) -> Optio
         slices: slices.map(|(key, slice)| (key.name.clone(), slice.clone())).collect(),
         pods,
         activators: writer.activators.borrow().clone(),
-        is_warming_up: writer.started.elapsed() < WARM_UP,
+        watched_for: writer.leadership.watched.borrow().1.elapsed(),
     })
 }
 
@@ -162,7 +170,7 @@ mod tests {
             slices: vec![],
             pods: at("127.0.1.1:8012"),
             activators: at("127.0.0.1:8012"),
-            is_warming_up: false,
+            watched_for: WARM_UP,
         }
     }
 
@@ -187,7 +195,7 @@ mod tests {
     fn activators_stay_in_a_slice_while_they_may_be_unheard() {
         let on_activators = Observed { slices: vec![applied(PROXY, &observed())], ..observed() };
         assert!(!applied(SERVE, &on_activators).1.is_on_activators);
-        assert_eq!(plan(SERVE, Observed { is_warming_up: true, ..on_activators.clone() }), []);
+        assert_eq!(plan(SERVE, Observed { watched_for: WARM_UP / 2, ..on_activators.clone() }), []);
         assert_eq!(plan(PROXY, Observed { pods: vec![], activators: vec![], ..on_activators.clone() }), []);
         assert_eq!(plan(None, on_activators), []);
     }

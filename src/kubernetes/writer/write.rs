@@ -77,11 +77,11 @@ impl Writer {
                     Patch::Apply(slice.to_object(name, &owner.api.api_version, &owner.uid)),
                     PatchParams::apply(MANAGER).force(),
                 );
-                self.leadership.fence.fenced(slices().patch(name, &params, &object)).await?;
+                self.leadership.fence.fenced(id, slices().patch(name, &params, &object)).await?;
             }
             Write::DeleteSlice { name } => {
                 unless_gone(
-                    self.leadership.fence.fenced(slices().delete(name, &DeleteParams::default())).await,
+                    self.leadership.fence.fenced(id, slices().delete(name, &DeleteParams::default())).await,
                 )?;
             }
         }
@@ -99,14 +99,17 @@ impl Writer {
     ) -> Result<()> {
         let (id, reason) = (revision.id.clone(), reason(revision).unwrap_or_default());
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &id.namespace, &workload.api);
-        let mut scale = self.leadership.fence.fenced(api.get_scale(&id.name)).await?;
+        let mut scale = self.leadership.fence.fenced(&id, api.get_scale(&id.name)).await?;
         // If the mirror is behind, most likely on our own last write, its catching up brings us here again.
         let replicas = scale.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0);
         if u32::try_from(replicas) != Ok(from) || scale.metadata.uid.as_deref() != Some(&workload.uid) {
             return Ok(());
         }
         scale.spec = Some(ScaleSpec { replicas: Some(to.try_into()?) });
-        self.leadership.fence.fenced(api.replace_scale(&id.name, &PostParams::default(), &scale)).await?;
+        self.leadership
+            .fence
+            .fenced(&id, api.replace_scale(&id.name, &PostParams::default(), &scale))
+            .await?;
         count_write();
         info!(revision = %id, from, to, "set the replicas");
         self.record_scaling(id, workload, [from, to], &reason);

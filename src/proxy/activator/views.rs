@@ -47,6 +47,12 @@ impl Views {
                 view.routes.remove(&id);
                 self.merge(&id, routes);
             }
+            ToActivator::Moved(id) => {
+                view.routes.remove(&id);
+                if self.0.values().any(|view| view.routes.contains_key(&id)) {
+                    self.merge(&id, routes);
+                }
+            }
             ToActivator::Complete { shard, revisions } => {
                 let listed: HashSet<_> = revisions.into_iter().collect();
                 let is_gone = |id: &RevisionId| shard.has(id) && !listed.contains(id);
@@ -108,6 +114,17 @@ impl Views {
 mod tests {
     use super::*;
     use crate::proxy::router::routes::tests::{route, routes};
+
+    #[test]
+    fn a_route_that_has_moved_stands_until_its_new_shard_speaks() {
+        let (mut routes, mut views, moving) = (routes(), Views::default(), route("lab/new", &[], 1));
+        let feed = |connection| FeedId { daemon: ([127, 0, 0, 1], 1).into(), connection };
+        views.apply(feed(0), ToActivator::Route { route: moving.clone(), stale: false }, &mut routes);
+        views.apply(feed(0), ToActivator::Moved(moving.id.clone()), &mut routes);
+        assert!(routes.has(&moving.id));
+        views.apply(feed(1), ToActivator::Gone(moving.id.clone()), &mut routes);
+        assert!(!routes.has(&moving.id));
+    }
 
     #[test]
     fn a_daemon_removes_only_from_its_own_shard_and_a_stale_one_changes_nothing() {

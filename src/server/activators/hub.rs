@@ -85,7 +85,8 @@ impl Hub {
 
     fn publish(&self, revision: &Arc<Revision>, route: Option<&ToActivator>) {
         let (mut routes, id, by) = (self.routes.lock(), &revision.id, Arc::downgrade(revision));
-        let frame = Utf8Bytes::from(feed::encode(route.unwrap_or(&ToActivator::Gone(id.clone()))));
+        let end = if revision.has_moved() { ToActivator::Moved } else { ToActivator::Gone };
+        let frame = Utf8Bytes::from(feed::encode(route.unwrap_or(&end(id.clone()))));
         if route.is_some() {
             routes.insert(id.clone(), Published { by, frame: frame.clone() });
         } else if routes.get(id).is_some_and(|published| published.by.ptr_eq(&by)) {
@@ -119,6 +120,10 @@ impl Drop for Withdrawal<'_> {
             .upgrade()
             .is_some_and(|registry| !registry.get(&self.revision.id).is_some_and(is_ours))
         {
+            // An activator of an older release does not know `moved`, and would go on using these pods.
+            if let Some(route) = Route::of(self.revision).filter(|_| self.revision.has_moved()) {
+                self.hub.publish(self.revision, Some(&ToActivator::Route { route, stale: true }));
+            }
             self.hub.publish(self.revision, None);
         }
     }

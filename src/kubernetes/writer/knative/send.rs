@@ -38,12 +38,12 @@ pub async fn send(writer: &Writer, revision: &Revision, write: &Write) -> Result
                 api::<RevisionDeployment>(writer, revision),
                 Patch::Merge(json!({"spec": {"replicas": to}})),
             );
-            fence.fenced(api.patch_subresource("scale", &deployment.name, &params, &patch)).await?;
+            fence.fenced(id, api.patch_subresource("scale", &deployment.name, &params, &patch)).await?;
             info!(revision = %id, from, to, "set the replicas");
         }
         Write::Knative(CreateServerless(spec)) => {
             // Its labels and annotations are needed only now, so the mirror does not keep them.
-            let owner = fence.fenced(api::<PodAutoscaler>(writer, revision).get(&id.name)).await?;
+            let owner = fence.fenced(id, api::<PodAutoscaler>(writer, revision).get(&id.name)).await?;
             let mut annotations = owner.annotations().clone();
             annotations.remove(METRIC_ANNOTATION);
             let reference = json!({
@@ -56,18 +56,23 @@ pub async fn send(writer: &Writer, revision: &Revision, write: &Write) -> Result
                 "spec": spec.to_json(),
             }))?;
             fence
-                .fenced(api::<ServerlessService>(writer, revision).create(&PostParams::default(), &object))
+                .fenced(
+                    id,
+                    api::<ServerlessService>(writer, revision).create(&PostParams::default(), &object),
+                )
                 .await?;
         }
         Write::Knative(UpdateServerless { version, spec }) => {
             let patch =
                 Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": spec.to_json()}));
-            fence.fenced(api::<ServerlessService>(writer, revision).patch(&id.name, &params, &patch)).await?;
+            fence
+                .fenced(id, api::<ServerlessService>(writer, revision).patch(&id.name, &params, &patch))
+                .await?;
         }
         Write::Knative(UpdateStatus { version, status }) => {
             let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}));
             fence
-                .fenced(api::<PodAutoscaler>(writer, revision).patch_status(&id.name, &params, &patch))
+                .fenced(id, api::<PodAutoscaler>(writer, revision).patch_status(&id.name, &params, &patch))
                 .await?;
         }
         _ => return Ok(()),

@@ -1,0 +1,231 @@
+//! One daemon's side of the Leases: whether it leads, and which revisions it may write. It has no I/O and no clock.
+//!
+//! A follower times for how long a Lease has stood unchanged, and a leader times from before it sent its last
+//! renewal, so the machines' clocks need not agree.
+//!
+//! A revision is written only after the holder has stated so in its Lease, and has then listed the Leases and found no
+//! other that states it. Of two that state it, the later therefore sees the earlier. A statement is taken back only
+//! after the writing has stopped, and is void once its Lease has run out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::layout::{Layout, Peer, layout};
+use super::record::{Index, Record, Statement};
+use crate::kubernetes::scope::Scope;
+use crate::revision::Shard;
+use crate::time::Second;
+
+/// In seconds. It only tells a Lease that is in use from one that is left over, so it allows for any usual skew.
+const LATELY: i64 = 300;
+
+/// An answer from the API server.
+pub struct Look {
+    pub asked_at: Instant,
+    pub now: Instant,
+    pub wall: Timestamp,
+    pub leases: BTreeMap<Index, Record>,
+    /// Without the right to list, it has only our own.
+    pub is_a_list: bool,
+}
+
+/// A renewal to send, with the version of our Lease that the look had.
+pub struct Renewal {
+    pub record: Record,
+    asked_at: Instant,
+    /// The look had our Lease with all that we are due, so that whoever states any of it later sees ours.
+    was_stated: bool,
+    is_a_list: bool,
+}
+
+struct Seen {
+    record: Record,
+    since: Instant,
+    is_deleted: bool,
+}
+
+pub struct Election {
+    own: Shard,
+    identity: Arc<str>,
+    duration: Duration,
+    seen: BTreeMap<Index, Seen>,
+    /// What our statement has. With a time, we are no longer due it, and it goes then.
+    stated: Vec<(Shard, Option<Instant>)>,
+    pub layout: Layout,
+    /// When the term ends, which may be past.
+    pub ends: Option<Instant>,
+    /// What may be written within the term.
+    pub scope: Scope,
+}
+
+impl Election {
+    pub fn new(own: Shard, identity: Arc<str>, duration: Duration) -> Self {
+        let (seen, stated, layout) = Default::default();
+        Self { own, identity, duration, seen, stated, layout, ends: None, scope: Scope::nothing() }
+    }
+
+    /// Between two looks.
+    pub fn interval(&self) -> Duration {
+        self.duration * 2 / 15
+    }
+
+    /// For a look with its renewal, and for a write that is still on its way.
+    pub fn margin(&self) -> Duration {
+        self.duration / 3
+    }
+
+    pub fn leads(&self, now: Instant) -> bool {
+        self.ends.is_some_and(|ends| now < ends)
+    }
+
+    /// The scope may shrink, and that must take effect before the renewal is sent.
+    pub fn look(&mut self, look: Look) -> Option<Renewal> {
+        let Look { asked_at, now, wall, is_a_list, .. } = look;
+        self.remember(look);
+        let own = self.seen.get(&self.own.index());
+        let old = own.map(|it| it.record.clone()).unwrap_or_default();
+        let is_ours = old.holder.as_ref() == Some(&self.identity);
+        let is_free = own.is_none_or(|it| !self.is_held(it, now));
+        let is_in_the_list = own.is_some_and(|it| !it.is_deleted);
+
+        let before = old.statement.as_deref().filter(|_| !old.is_retired());
+        let mut statement = Statement {
+            wants: self.own.count(),
+            count: before.map_or(self.own.count(), |it| it.count),
+            writes: Vec::new(),
+            follows_silent: was_silent_lately(&old, wall),
+        };
+        self.layout = layout(self.own, &self.peers(&statement, asked_at, wall, is_a_list));
+        if !is_ours {
+            self.end();
+        }
+        if !is_ours && !is_free {
+            self.stated.clear();
+            return None;
+        }
+        let (due, kept_until) = (&self.layout.due, now + self.margin());
+        self.scope.narrow(due, &self.layout.taken);
+        // What was written until just now stays stated, for the writes that are on their way.
+        self.stated
+            .retain_mut(|(it, until)| !due.contains(it) && asked_at < *until.get_or_insert(kept_until));
+        self.stated.extend(due.iter().map(|&it| (it, None)));
+        statement.writes = self.stated.iter().map(|&(it, _)| it).collect();
+        statement.count = self.layout.count;
+        statement.follows_silent &= self.layout.has_silent;
+
+        let was_stated =
+            is_in_the_list && before.is_some_and(|it| due.iter().all(|due| it.writes.contains(due)));
+        let record = Record {
+            holder: Some(self.identity.clone()),
+            duration: Some(self.duration),
+            acquired: old.acquired.filter(|_| is_ours).or(Some(wall)),
+            renewed: Some(wall),
+            transitions: Some(old.transitions.map_or(0, |count| count.saturating_add((!is_ours).into()))),
+            statement: is_a_list.then(|| statement.into()),
+        };
+        Some(Renewal { record, asked_at, was_stated, is_a_list })
+    }
+
+    /// The renewal has been stored. Gives whether more could be written after another look, which is then due at once.
+    pub fn renewed(&mut self, renewal: &Renewal, now: Instant, second: Second) -> bool {
+        // After a break in the term, others may have taken our statement for void and stated the same since our look.
+        let is_unbroken = self.leads(now);
+        if !is_unbroken {
+            self.end();
+        }
+        self.ends = Some(renewal.asked_at + self.duration * 2 / 3);
+        let is_settled = (is_unbroken && renewal.was_stated) || !renewal.is_a_list;
+        if is_settled {
+            self.scope.set(second, &self.layout.due, &self.layout.taken);
+        }
+        !is_settled
+    }
+
+    pub fn end(&mut self) {
+        (self.ends, self.scope) = (None, Scope::nothing());
+    }
+
+    /// The revisions to scrape and decide on: the config's, and all that we or our Lease's holder may write.
+    pub fn watched(&self) -> Vec<Shard> {
+        let stated = self.seen.get(&self.own.index()).and_then(|it| it.record.statement.as_ref());
+        let all =
+            [&self.own].into_iter().chain(&self.layout.due).chain(stated.iter().flat_map(|it| &it.writes));
+        let mut all = Vec::from_iter(all.copied());
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    /// A Lease to write over as the look had it, or each daemon that starts would first wait for it to run out.
+    pub fn retirement(&self) -> Option<(Index, Record)> {
+        let index = self.layout.obsolete?;
+        Some((index, self.seen.get(&index)?.record.retired()))
+    }
+
+    fn remember(&mut self, Look { now, leases, .. }: Look) {
+        // A Lease that was deleted under its holder still has to run out.
+        self.seen.iter_mut().for_each(|(index, seen)| seen.is_deleted = !leases.contains_key(index));
+        for (index, record) in leases {
+            if self.seen.get(&index).is_none_or(|seen| seen.record != record) {
+                self.seen.insert(index, Seen { record, since: now, is_deleted: false });
+            }
+        }
+    }
+
+    fn lasts(&self, seen: &Seen) -> Duration {
+        seen.record.duration.unwrap_or(self.duration)
+    }
+
+    fn is_held(&self, seen: &Seen, at: Instant) -> bool {
+        seen.record.holder.is_some() && at < seen.since + self.lasts(seen)
+    }
+
+    /// As of `asked_at`, since the answer may have been long on its way.
+    fn peers<'a>(
+        &'a self,
+        own: &'a Statement,
+        asked_at: Instant,
+        wall: Timestamp,
+        is_a_list: bool,
+    ) -> Vec<Peer<'a>> {
+        let others = self.seen.iter().filter(|(index, _)| is_a_list && **index != self.own.index());
+        let others = others.filter(|(_, seen)| !seen.record.is_retired()).filter_map(|(&index, seen)| {
+            let (Seen { record, since, is_deleted }, lasts) = (seen, self.lasts(seen));
+            // Another replica takes a Lease within a look. A pod that is replaced needs time to start.
+            let is_present = match record.holder {
+                Some(_) => asked_at < *since + lasts + self.interval() * 2,
+                None => asked_at < *since + lasts * 2 / 3 && is_recent(record, wall),
+            };
+            (is_present || !is_deleted).then(|| Peer {
+                index,
+                statement: record.statement.as_deref(),
+                is_held: self.is_held(seen, asked_at),
+                is_present,
+                is_given_up: record.holder.is_none(),
+                was_silent_lately: was_silent_lately(record, wall),
+            })
+        });
+        let mut peers = Vec::from_iter(others.chain([Peer {
+            index: self.own.index(),
+            statement: Some(own),
+            is_held: true,
+            is_present: true,
+            is_given_up: false,
+            was_silent_lately: own.follows_silent,
+        }]));
+        peers.sort_by_key(|it| it.index);
+        peers
+    }
+}
+
+fn is_recent(record: &Record, wall: Timestamp) -> bool {
+    record.renewed.is_some_and(|at| wall.as_second() - at.as_second() < LATELY)
+}
+
+fn was_silent_lately(record: &Record, wall: Timestamp) -> bool {
+    record.statement.as_ref().map_or_else(|| is_recent(record, wall), |it| it.follows_silent)
+}

@@ -1,0 +1,236 @@
+//! Leadership: only the holder of a Lease writes, and only to the revisions that no other shard does.
+//!
+//! The rules are in `election` and `layout`, and here is their I/O. Every update carries the version that was read,
+//! so of two that race, one fails.
+
+pub mod election;
+mod layout;
+pub mod record;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ListParams, PostParams};
+use kube::{Api, ResourceExt};
+use metrics::{describe_gauge, gauge};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, info, warn};
+
+use super::fence::Fence;
+use crate::clock::Clock;
+use crate::config::KubernetesConfig;
+use crate::revision::Shard;
+use election::{Election, Look};
+use record::{Index, Record, index_of, name_of};
+
+const LEADER: &str = "burstscale_leader";
+const RESIZING: &str = "burstscale_resizing";
+/// After a list has been forbidden.
+const LIST_AGAIN: Duration = Duration::from_secs(60);
+
+pub struct Leadership {
+    api: Api<Lease>,
+    install: String,
+    shard: Shard,
+    name: String,
+    identity: String,
+    duration: Duration,
+    pub fence: Fence,
+    /// The revisions to scrape and decide on, and since when it has been those.
+    pub watched: watch::Sender<(Vec<Shard>, Instant)>,
+}
+
+impl Leadership {
+    pub fn new(client: kube::Client, config: &KubernetesConfig, shard: Shard) -> Self {
+        let namespace =
+            config.lease_namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
+        // Random, because a restarted container has the host name of the process before it.
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "burstscale".to_owned());
+        Self {
+            api: Api::namespaced(client, &namespace),
+            install: config.lease_name.clone(),
+            shard,
+            name: name_of(&config.lease_name, shard.index()),
+            identity: format!("{host}_{:016x}", fastrand::u64(..)),
+            duration: config.lease_duration,
+            fence: Fence::default(),
+            watched: watch::Sender::new((vec![shard], Instant::now())),
+        }
+    }
+
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Runs until it is dropped.
+    pub async fn campaign(&self, clock: Clock) {
+        describe_gauge!(LEADER, "1 while this replica holds the Lease, and so is the one that writes.");
+        describe_gauge!(
+            RESIZING,
+            "1 while the shards differ on their count, or stand in for one that was shut down."
+        );
+        let mut election = Election::new(self.shard, self.identity.as_str().into(), self.duration);
+        let (mut was_leader, mut was_failing, mut was_hurried, mut forbidden_at) =
+            (false, false, false, None);
+        loop {
+            gauge!(LEADER).set(u8::from(was_leader));
+            gauge!(RESIZING).set(u8::from(election.layout.is_resizing));
+            let before = election.layout.clone();
+            let result =
+                timeout(election.margin(), self.claim(&mut election, clock, &mut forbidden_at)).await;
+            let result = result.context("no answer").flatten();
+            if let (Err(error), false) = (&result, was_failing) {
+                warn!(
+                    lease = self.name,
+                    error = %error.root_cause(),
+                    "cannot claim the Lease, without which nothing is scaled; it takes get, create and update on leases"
+                );
+            }
+            was_failing = result.is_err();
+            self.log_changes(&before, &election.layout);
+            was_hurried = !was_hurried && matches!(result, Ok(true));
+            if was_hurried {
+                continue;
+            }
+            if std::mem::replace(&mut was_leader, self.fence.term().is_some()) != was_leader {
+                info!(
+                    lease = self.name,
+                    "{}",
+                    if was_leader { "became the leader" } else { "no longer the leader" }
+                );
+                gauge!(LEADER).set(u8::from(was_leader));
+            }
+            sleep(election.interval()).await;
+        }
+    }
+
+    fn log_changes(&self, before: &layout::Layout, layout: &layout::Layout) {
+        if layout.due != before.due && (before.count > 0 || layout.due != [self.shard]) {
+            let shares = Vec::from_iter(layout.due.iter().map(ToString::to_string)).join(", ");
+            info!(lease = self.name, count = layout.count, shares, "the shards' layout has changed");
+        }
+        if layout.has_silent && !before.has_silent {
+            warn!(
+                lease = self.name,
+                "another shard's Lease states no count, as its daemon is of an older release or may not list leases; \
+                 whatever that may be writing is left to it, and the count must not change until it is gone"
+            );
+        }
+    }
+
+    /// Gives whether the next look is due at once.
+    async fn claim(
+        &self,
+        election: &mut Election,
+        clock: Clock,
+        forbidden_at: &mut Option<Instant>,
+    ) -> Result<bool> {
+        let asked_at = Instant::now();
+        let mut leases = self.read(forbidden_at).await?;
+        let renewal = election.look(Look {
+            asked_at,
+            now: Instant::now(),
+            wall: Timestamp::now(),
+            leases: leases.iter().map(|(&index, lease)| (index, Record::of(lease))).collect(),
+            is_a_list: forbidden_at.is_none(),
+        });
+        self.follow(election, clock);
+        let Some(renewal) = renewal else { return Ok(false) };
+        let written = self.write(leases.remove(&self.shard.index()), &renewal.record).await;
+        let is_hurried = match written {
+            Ok(_) => election.renewed(&renewal, Instant::now(), clock.now()),
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                election.end();
+                false
+            }
+            Err(error) => return Err(error.into()),
+        };
+        self.follow(election, clock);
+        if let Some((index, record)) = election.retirement().filter(|_| !is_hurried)
+            && let Some(lease) = leases.remove(&index)
+        {
+            let result = timeout(election.interval(), self.write(Some(lease), &record)).await;
+            debug!(
+                lease = name_of(&self.install, index),
+                done = matches!(result, Ok(Ok(_))),
+                "retiring a Lease"
+            );
+        }
+        Ok(is_hurried)
+    }
+
+    fn follow(&self, election: &Election, clock: Clock) {
+        let watched = election.watched();
+        if self.watched.borrow().0 != watched {
+            self.watched.send_replace((watched, Instant::now()));
+        }
+        self.fence.set_scope(&election.scope);
+        match election.ends {
+            Some(ends) => self.fence.extend(clock.now(), ends),
+            None => _ = self.fence.end(),
+        }
+    }
+
+    /// All the install's Leases, or only our own while that is all that we may read.
+    async fn read(&self, forbidden_at: &mut Option<Instant>) -> Result<BTreeMap<Index, Lease>> {
+        let mut refusal = None;
+        if forbidden_at.is_none_or(|at| at.elapsed() >= LIST_AGAIN) {
+            match self.api.list(&ListParams::default()).await {
+                Err(kube::Error::Api(status)) if status.code == 403 => refusal = Some(status.message),
+                listed => {
+                    let ours = |lease: Lease| Some((index_of(&self.install, &lease.name_any())?, lease));
+                    let leases = listed?.into_iter().filter_map(ours).collect();
+                    *forbidden_at = None;
+                    return Ok(leases);
+                }
+            }
+        }
+        let own = self.api.get_opt(&self.name).await?;
+        if let Some(error) = refusal
+            && forbidden_at.replace(Instant::now()).is_none()
+        {
+            warn!(
+                lease = self.name,
+                error,
+                "missing rights: list on leases; scaling goes on, but the count of shards cannot change while any runs"
+            );
+        }
+        Ok(own.map(|lease| (self.shard.index(), lease)).into_iter().collect())
+    }
+
+    /// Without one that was read, it creates our own.
+    async fn write(&self, read: Option<Lease>, record: &Record) -> kube::Result<Lease> {
+        let (exists, mut lease) = (read.is_some(), read.unwrap_or_default());
+        record.write_to(&mut lease);
+        let name = lease.metadata.name.get_or_insert_with(|| self.name.clone()).clone();
+        if exists {
+            self.api.replace(&name, &PostParams::default(), &lease).await
+        } else {
+            self.api.create(&PostParams::default(), &lease).await
+        }
+    }
+
+    /// Lets a successor take over at once. Call it only when nothing can write or campaign any more.
+    pub async fn resign(&self) {
+        if !self.fence.end() {
+            return;
+        }
+        let release = async {
+            let mut lease = self.api.get(&self.name).await?;
+            let spec = lease.spec.get_or_insert_default();
+            if spec.holder_identity.take().is_some_and(|holder| holder == self.identity) {
+                self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = timeout(Duration::from_secs(2), release).await.context("no answer").flatten() {
+            warn!(error = %error.root_cause(), "cannot give up the Lease; it will run out by itself");
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What a Lease says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use crate::revision::Shard;
+
+const ANNOTATION: &str = "burstscale/shards";
+
+/// Which Lease of an install: a shard's, or with `None` that of a daemon without shards.
+pub type Index = Option<u32>;
+
+pub fn name_of(install: &str, index: Index) -> String {
+    index.map_or_else(|| install.to_owned(), |index| format!("{install}-shard-{index}"))
+}
+
+/// `None` for a Lease that is not the install's.
+pub fn index_of(install: &str, name: &str) -> Option<Index> {
+    let index = name.rsplit_once("-shard-").and_then(|(_, index)| index.parse().ok());
+    [None, index].into_iter().find(|&index| name_of(install, index) == name)
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub holder: Option<Arc<str>>,
+    pub duration: Option<Duration>,
+    pub acquired: Option<Timestamp>,
+    pub renewed: Option<Timestamp>,
+    pub transitions: Option<i32>,
+    /// `None` from a *silent* holder: an older release, or a daemon that may not list Leases.
+    pub statement: Option<Arc<Statement>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Statement {
+    /// The count in the holder's config. With 0 the Lease is retired, and is as good as deleted.
+    pub wants: u32,
+    /// The count that it is writing by.
+    pub count: u32,
+    /// It writes to no revision outside these.
+    pub writes: Vec<Shard>,
+    /// The Lease was in use by a silent holder, and others of those still run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follows_silent: bool,
+}
+
+/// An older release that takes a Lease over leaves the annotation as it is, but counts a transition.
+#[derive(Serialize, Deserialize)]
+struct Annotation {
+    transitions: Option<i32>,
+    #[serde(flatten)]
+    statement: Statement,
+}
+
+impl Record {
+    pub fn of(lease: &Lease) -> Self {
+        let spec = lease.spec.clone().unwrap_or_default();
+        let annotation = lease.annotations().get(ANNOTATION).and_then(|it| serde_json::from_str(it).ok());
+        Self {
+            holder: spec.holder_identity.filter(|it| !it.is_empty()).map(Arc::from),
+            duration: spec.lease_duration_seconds.and_then(|it| it.try_into().ok()).map(Duration::from_secs),
+            acquired: spec.acquire_time.map(|it| it.0),
+            renewed: spec.renew_time.map(|it| it.0),
+            transitions: spec.lease_transitions,
+            statement: annotation
+                .filter(|it: &Annotation| it.transitions == spec.lease_transitions)
+                .map(|it| Arc::new(it.statement)),
+        }
+    }
+
+    /// The rest of its metadata stays, and with it the version that was read.
+    pub fn write_to(&self, lease: &mut Lease) {
+        lease.spec = Some(LeaseSpec {
+            holder_identity: self.holder.as_deref().map(str::to_owned),
+            lease_duration_seconds: self.duration.and_then(|it| it.as_secs().try_into().ok()),
+            acquire_time: self.acquired.map(MicroTime),
+            renew_time: self.renewed.map(MicroTime),
+            lease_transitions: self.transitions,
+            ..LeaseSpec::default()
+        });
+        let annotation = |it: &Statement| Annotation { transitions: self.transitions, statement: it.clone() };
+        match self.statement.as_deref().and_then(|it| serde_json::to_string(&annotation(it)).ok()) {
+            Some(text) => lease.annotations_mut().insert(ANNOTATION.to_owned(), text),
+            None => lease.annotations_mut().remove(ANNOTATION),
+        };
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.holder.is_none() && self.statement.as_ref().is_some_and(|it| it.wants == 0)
+    }
+
+    pub fn retired(&self) -> Self {
+        Self { holder: None, statement: Some(Arc::default()), ..self.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_installs_own_names_count() {
+        let names =
+            ["b", "b-shard-0", "b-shard-12", "b-shard-01", "b-shard-+1", "b-2-shard-1", "b-shard-", "bb"];
+        let indexes = Vec::from_iter(names.iter().filter_map(|name| index_of("b", name)));
+        assert_eq!(indexes, [None, Some(0), Some(12)]);
+        assert_eq!(index_of("b-shard-1", "b-shard-1"), Some(None));
+    }
+
+    #[test]
+    fn a_statement_is_void_once_an_older_release_has_taken_the_lease() {
+        let statement = Statement { wants: 3, count: 1, writes: vec![Shard::ALL], follows_silent: false };
+        let record = Record { transitions: Some(4), statement: Some(statement.into()), ..Record::default() };
+        let mut lease = Lease::default();
+        record.write_to(&mut lease);
+        // Releases read each other's.
+        assert_eq!(
+            lease.annotations()[ANNOTATION],
+            r#"{"transitions":4,"wants":3,"count":1,"writes":[{"index":0,"count":1}]}"#
+        );
+        assert_eq!(Record::of(&lease), record);
+        lease.spec.as_mut().unwrap().lease_transitions = Some(5);
+        assert_eq!(Record::of(&lease).statement, None);
+    }
+}
