@@ -58,8 +58,18 @@ impl Intake {
         self.reports.standing(now).filter(|load| !load.is_zero() && self.ahead.is_none())
     }
 
-    pub fn without_pods(&self, now: Second, window: Duration) -> Option<Observation> {
-        self.discovered.has_no_pods.then(|| Observation { ready_pods: 0, ..self.seen(now, window) })
+    /// What is known without a scrape: that a revision without pods has none ready, and that we have just begun to lead.
+    pub fn between_seconds(
+        &self,
+        now: Second,
+        window: Duration,
+        last: Option<Observation>,
+    ) -> Option<Observation> {
+        let seen = self.seen(now, window);
+        if self.discovered.has_no_pods {
+            return Some(Observation { ready_pods: 0, ..seen });
+        }
+        Some(Observation { new_leader: seen.new_leader, ..last? })
     }
 
     fn seen(&self, now: Second, window: Duration) -> Observation {

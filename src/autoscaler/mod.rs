@@ -181,10 +181,9 @@ impl Autoscaler {
         let Some(load) = self.intake.unsampled_report(now).filter(|_| self.engine.is_at_zero()) else {
             return;
         };
-        // Between two seconds too, a revision without pods is known to have none ready.
         if let Some(seen) = self
             .intake
-            .without_pods(now, self.engine.settings.stable_window)
+            .between_seconds(now, self.engine.settings.stable_window, self.engine.seen())
             .filter(|&it| Some(it) != self.engine.seen())
         {
             self.observe(now, seen, None);

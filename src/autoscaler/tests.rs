@@ -360,6 +360,18 @@ fn a_new_leader_keeps_the_replicas_that_it_found_and_says_so() {
 }
 
 #[test]
+fn a_wake_just_after_a_takeover_keeps_the_replicas_too() {
+    let mut scenario = routed("", 1);
+    scenario.seen.expected_pods = Some(6);
+    assert_eq!(scenario.until(200, 0.0).desired_pods, 0);
+    let report = Input::Report { activator: "a", load: Load { concurrency: 1.0, rps: 1.0 } };
+    for input in [Input::Leadership(Some(Second(200))), report, Input::Wake] {
+        scenario.autoscaler.handle(Second(201), input);
+    }
+    assert_eq!(held(&scenario.autoscaler.poll_decision().unwrap()), (6, Some(LimitKind::NewLeader)));
+}
+
+#[test]
 fn a_request_just_after_the_last_pod_went_is_a_wake_and_no_outage() {
     let mut scenario = routed("", 1);
     assert_eq!(scenario.until(60, 0.0).desired_pods, 0);

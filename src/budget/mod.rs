@@ -22,6 +22,12 @@ const LONGEST_WRITE: Duration = Duration::from_secs(30);
 /// After a new size, members have this long to take on the new terms that may go with it.
 const SETTLING: i64 = 4;
 
+/// After a start, members have this long to hear of their load and to claim, before a lower priority gets a pod.
+const FIRST_CLAIMS: i64 = 4;
+
+/// After a change of leader, no pod is added for this long, so that the old one's last writes are seen first.
+const LAST_WRITES: i64 = 5;
+
 /// What is seen of a member's pods.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pods {
@@ -31,6 +37,13 @@ pub struct Pods {
     pub existing: u32,
     /// Those among `existing` that have been told to stop.
     pub draining: u32,
+}
+
+impl Pods {
+    /// With those that are no longer asked for, although nobody has told them yet.
+    fn leaving(self) -> u32 {
+        self.draining.max(self.existing.saturating_sub(self.asked_for))
+    }
 }
 
 pub struct Member<K> {
@@ -60,10 +73,9 @@ impl<K> Member<K> {
 
     /// The units that it has, or has been promised.
     fn held(&self) -> u64 {
-        let Pods { asked_for, existing, draining, .. } = self.pods;
         let promised = self.grant.max(self.unconfirmed.map_or(0, |(pods, _)| pods));
-        let staying = existing.saturating_sub(draining).max(asked_for).max(promised);
-        (u64::from(staying) + u64::from(draining)).saturating_mul(self.per_pod.into())
+        let staying = self.pods.asked_for.max(promised);
+        (u64::from(staying) + u64::from(self.pods.leaving())).saturating_mul(self.per_pod.into())
     }
 
     fn bid(&self) -> Bid {
@@ -88,18 +100,15 @@ pub struct Pool<K> {
     is_resized: bool,
     settles_at: Second,
     latest: Latest,
+    first_claim_at: Option<Second>,
+    leader_since: Option<Second>,
     pub members: Vec<Member<K>>,
 }
 
 impl<K: PartialEq> Pool<K> {
     pub fn new(size: u32) -> Self {
-        Self {
-            size,
-            is_resized: false,
-            settles_at: Second::default(),
-            latest: Latest::default(),
-            members: Vec::new(),
-        }
+        let (is_resized, settles_at, latest, first_claim_at, leader_since, members) = Default::default();
+        Self { size, is_resized, settles_at, latest, first_claim_at, leader_since, members }
     }
 
     pub fn size(&self) -> u32 {
@@ -108,6 +117,11 @@ impl<K: PartialEq> Pool<K> {
 
     pub fn resize(&mut self, size: u32) {
         self.is_resized |= std::mem::replace(&mut self.size, size) != size;
+    }
+
+    /// Since when we have set a member's replicas, if we do.
+    pub fn follow_leadership(&mut self, since: Option<Second>) {
+        self.leader_since = self.leader_since.max(since);
     }
 
     /// Or changes the terms of one that is a member.
@@ -139,7 +153,7 @@ impl<K: PartialEq> Pool<K> {
     /// Gives the grant. A claim stands at its highest for a stable window, so that others' shares do not follow each dip.
     pub fn claim(&mut self, now: Second, key: &K, claim: Claim, settings: &Settings) -> Option<u32> {
         let index = self.members.iter().position(|it| it.key == *key)?;
-        let member = &mut self.members[index];
+        let (member, first_claim_at) = (&mut self.members[index], *self.first_claim_at.get_or_insert(now));
         if claim.activity == Activity::Idle || claim.wanted == 0 {
             member.peak = Delay::default();
         }
@@ -162,9 +176,13 @@ impl<K: PartialEq> Pool<K> {
         self.members.iter_mut().zip(shares).for_each(|(member, &share)| member.take_share(now, share));
         let share = shares[index];
         let others = self.used().saturating_sub(self.members[index].held());
+        let is_outranked = self.members.iter().any(|it| it.priority > self.members[index].priority);
+        let must_wait = (is_outranked && now < first_claim_at + FIRST_CLAIMS)
+            || self.leader_since.is_some_and(|since| now < since + LAST_WRITES);
         let member = &mut self.members[index];
         let room = (u64::from(self.size).saturating_sub(others) / u64::from(member.per_pod)) as u32;
-        let room = room.saturating_sub(member.pods.draining).max(member.pods.asked_for);
+        let room = if must_wait { 0 } else { room.saturating_sub(member.pods.leaving()) };
+        let room = room.max(member.pods.asked_for);
         member.grant = share.min(claim.wanted).min(room);
         if member.grant > member.pods.asked_for
             && member.unconfirmed.is_none_or(|(pods, _)| pods <= member.grant)

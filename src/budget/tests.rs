@@ -193,6 +193,30 @@ fn a_new_size_waits_for_the_new_terms_that_go_with_it() {
 }
 
 #[test]
+fn at_a_start_a_lower_priority_gets_no_pod_before_a_higher_has_claimed() {
+    let mut fleet = Fleet::new(1, &["gpus", "{name: gpus, priority: 9}"].map(String::from));
+    // The higher one's requests are reported two seconds later.
+    assert_eq!(fleet.run(2, &[5.0, 0.0]), [0, 0]);
+    assert_eq!(fleet.run(2, &[5.0, 5.0]), [0, 1]);
+}
+
+#[test]
+fn a_new_leader_adds_no_pod_until_the_old_ones_last_writes_are_seen() {
+    let mut fleet = equals(4);
+    assert_eq!(fleet.run(20, &[5.0, 0.0]), [1, 0]);
+    fleet.pool.follow_leadership(Some(fleet.now));
+    assert_eq!((fleet.run(4, &[5.0, 5.0]), fleet.run(2, &[5.0, 5.0])), (vec![1, 0], vec![1, 1]));
+}
+
+#[test]
+fn a_pod_that_is_no_longer_asked_for_takes_up_room_before_it_is_seen_to_drain() {
+    let mut fleet = equals(1);
+    fleet.pool.members[0].pods = Pods { asked_for: 0, ready: 1, existing: 1, draining: 0 };
+    let settings = fleet.apps[0].autoscaler.settings();
+    assert_eq!(fleet.pool.claim(Second(0), &0, busy(1).claim, settings), Some(0));
+}
+
+#[test]
 fn shares_do_not_follow_a_load_that_wavers() {
     let mut fleet = equals(8);
     fleet.run(200, &[30.0, 500.0]);

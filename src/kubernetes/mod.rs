@@ -6,6 +6,8 @@
 mod activators;
 mod backoff;
 pub mod buckets;
+#[cfg(test)]
+mod faults;
 mod fence;
 mod found;
 pub mod handover;

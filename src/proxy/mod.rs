@@ -22,6 +22,8 @@ use std::time::Duration;
 pub use crate::config::OnDisconnect;
 pub use local_ingress::{Ingresses, LocalIngress};
 pub use router::RouteBy;
+#[cfg(test)]
+pub use router::{InServeMode, Routes};
 pub use tally::{Role, Tally};
 
 use crate::net::Limits;

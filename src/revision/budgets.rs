@@ -119,6 +119,7 @@ impl Claimant {
         let are_all_known = self.registry.upgrade().is_some_and(|it| it.is_complete());
         let claim = |pool: &mut Pool<Key>| {
             refresh(pool);
+            pool.follow_leadership(self.revision.upgrade().and_then(|it| it.leader_since()));
             pool.claim(now, &self.key(), claim, settings)
         };
         let grant = are_all_known.then(|| self.with_pool(claim).flatten()).flatten();

@@ -55,6 +55,8 @@ pub struct Decision {
     pub scheduled: Scheduled,
     /// How many more pods it would have without its budget, if it has one.
     pub denied_pods: Option<u32>,
+    /// The pods that were asked for when it was made, where that is known. Its holds and its grant go by those.
+    pub expected_pods: Option<u32>,
 }
 
 impl Decision {

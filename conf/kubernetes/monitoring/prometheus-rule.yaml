@@ -266,7 +266,10 @@ spec:
 
         - alert: BurstscaleShardMissing
           # Each shard says how many there are. With none left, BurstscaleDown fires.
-          expr: max(burstscale_shards) - count(count by (index) (burstscale_shards)) > 0
+          # During a resize they differ on that, and stand in for those that are absent.
+          expr: |
+            max(burstscale_shards) - count(count by (index) (burstscale_shards)) > 0
+            unless max(burstscale_resizing) == 1
           for: 2m
           labels:
             severity: critical
@@ -277,6 +280,18 @@ spec:
               be reached, so their revisions are neither watched nor scaled. Those that answer:
               {{- range query "count by (index) (burstscale_shards)" | sortByLabel "index" }} {{ .Labels.index }}{{ end }}.
             runbook_url: docs/alerts.md#burstscaleshardmissing
+
+        - alert: BurstscaleResizeUnfinished
+          expr: count(burstscale_resizing == 1)
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: The count of shards has been changing for half an hour.
+            description: >-
+              {{ $value }} replicas see shards that differ on their count, or one that was shut down. Some may
+              carry more than their share.
+            runbook_url: docs/alerts.md#burstscaleresizeunfinished
 
         - alert: BurstscaleConfigReloadFailed
           expr: count(burstscale_config_last_reload_successful == 0)

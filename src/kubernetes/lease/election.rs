@@ -195,10 +195,12 @@ impl Election {
         let others = self.seen.iter().filter(|(index, _)| is_a_list && **index != self.own.index());
         let others = others.filter(|(_, seen)| !seen.record.is_retired()).filter_map(|(&index, seen)| {
             let (Seen { record, since, is_deleted }, lasts) = (seen, self.lasts(seen));
-            // Another replica takes a Lease within a look. A pod that is replaced needs time to start.
+            // Another replica takes a Lease within a look. A pod that is replaced needs time to start, and a silent one
+            // would then write without looking at us.
+            let vacant_for = if record.statement.is_some() { lasts / 3 } else { lasts };
             let is_present = match record.holder {
                 Some(_) => asked_at < *since + lasts + self.interval() * 2,
-                None => asked_at < *since + lasts * 2 / 3 && is_recent(record, wall),
+                None => asked_at < *since + vacant_for && is_recent(record, wall),
             };
             (is_present || !is_deleted).then(|| Peer {
                 index,

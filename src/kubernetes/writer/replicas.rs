@@ -28,6 +28,9 @@ pub struct Decided {
     pub bound: Option<u32>,
     /// The replicas are whatever a person makes them.
     pub is_held: bool,
+    /// The replicas that it went by.
+    pub replicas: Option<u32>,
+    pub has_a_budget: bool,
 }
 
 impl Decided {
@@ -40,6 +43,8 @@ impl Decided {
             knows_the_term,
             bound: [settings.max_scale, decision.ceiling, pinned].into_iter().flatten().min(),
             is_held: decision.paused == Some(Pause::Held),
+            replicas: decision.expected_pods,
+            has_a_budget: settings.budget.is_some(),
         }
     }
 }
@@ -55,8 +60,13 @@ pub struct Observed {
 
 pub fn plan(decided: &Decided, observed: &Observed) -> Vec<Write> {
     let (from, bound) = (observed.replicas, decided.bound.unwrap_or(u32::MAX));
-    let may_fall =
-        decided.knows_the_load && decided.knows_the_term && (decided.pods > 0 || observed.is_safe_at_zero);
+    // A new leader's hold is for the replicas that the decision saw, and so is a grant: the pods that have been told to
+    // stop since then still take up room. Nor does a standby's grant know of the hold. The next decision has it all.
+    let is_current = decided.knows_the_term && decided.replicas.is_none_or(|it| it == from);
+    if decided.has_a_budget && !is_current {
+        return vec![];
+    }
+    let may_fall = decided.knows_the_load && is_current && (decided.pods > 0 || observed.is_safe_at_zero);
     let to = if may_fall { decided.pods } else { decided.pods.max(from) }.min(bound);
     match observed.spared {
         _ if to == from || decided.is_held || decided.age > FRESH => vec![],
@@ -183,6 +193,8 @@ mod tests {
             knows_the_term: true,
             bound: None,
             is_held: false,
+            replicas: None,
+            has_a_budget: false,
         }
     }
 
@@ -219,6 +231,22 @@ mod tests {
             plan(&Decided { bound: Some(3), knows_the_term: false, ..blind }, &FIVE).pop(),
             Some(Scale { from: 5, to: 3 })
         );
+    }
+
+    #[test]
+    fn a_decision_that_saw_other_replicas_only_adds_pods_and_none_from_a_budget() {
+        let [fewer, more] = [3, 9].map(|pods| Decided { replicas: Some(pods), ..wanting(pods) });
+        assert_eq!((plan(&fewer, &FIVE), plan(&more, &FIVE)), (vec![], vec![Scale { from: 5, to: 9 }]));
+        assert_eq!(plan(&Decided { has_a_budget: true, ..more }, &FIVE), []);
+    }
+
+    #[test]
+    fn a_grant_from_before_the_term_neither_shrinks_nor_grows_it() {
+        for pods in [0, 3, 9] {
+            let granted = Decided { bound: Some(pods), has_a_budget: true, ..wanting(pods) };
+            assert_eq!(plan(&granted, &FIVE).pop(), Some(Scale { from: 5, to: pods }));
+            assert_eq!(plan(&Decided { knows_the_term: false, ..granted }, &FIVE), []);
+        }
     }
 
     /// From a new leader that has no data, so that the writer has every reason not to shrink.

@@ -2,7 +2,7 @@
 
 mod link;
 mod stats;
-mod views;
+pub mod views;
 
 use std::net::IpAddr;
 use std::sync::Arc;

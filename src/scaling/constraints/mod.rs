@@ -182,6 +182,7 @@ impl Constraints {
             ceiling: most.map(|most| most.max(count.pods)),
             scheduled: self.timetable.bounds,
             denied_pods,
+            expected_pods: seen.expected_pods,
             ..Decision::default()
         }
     }

@@ -128,3 +128,31 @@ impl Drop for Withdrawal<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio_util::task::AbortOnDropHandle;
+
+    use super::*;
+    use crate::revision::{PodSet, Spec};
+    use crate::settings::tests::definition;
+
+    #[tokio::test]
+    async fn a_revision_that_moves_to_another_shard_is_never_called_gone() {
+        let registry = Arc::new(Registry::new(|_| AbortOnDropHandle::new(tokio::spawn(async {}))));
+        let spec =
+            Spec { hosts: Some(Vec::new()), ..Spec::new(Source::Deployment, definition("", "", 0)).unwrap() };
+        let (hub, id) = (Hub::new(), "shop/web".parse().unwrap());
+        let (revision, mut frames) =
+            (Arc::new(Revision::new(id, spec, PodSet::default())), hub.subscribe().1);
+        revision.set_moved();
+        hub.follow(&revision, &Arc::downgrade(&registry)).now_or_never();
+        let heard =
+            Vec::from_iter(std::iter::from_fn(|| serde_json::from_str(&frames.try_recv().ok()?).ok()));
+        assert!(
+            matches!(heard[..], [_, ToActivator::Route { stale: true, .. }, ToActivator::Moved(_)]),
+            "{heard:?}"
+        );
+    }
+}

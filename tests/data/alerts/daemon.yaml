@@ -146,3 +146,24 @@ tests:
                 1 of the 3 shards cannot be reached, so their revisions are neither watched nor scaled. Those
                 that answer: 0 2.
               runbook_url: docs/alerts.md#burstscaleshardmissing
+
+  - name: a resize that stalls is a warning, and no shard is missing
+    interval: 1m
+    input_series:
+      - {series: 'burstscale_shards{instance="a",index="0"}', values: 3x40}
+      - {series: 'burstscale_shards{instance="b",index="1"}', values: 2x40}
+      - {series: 'burstscale_resizing{instance="a"}', values: 1x40}
+      - {series: 'burstscale_resizing{instance="b"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: BurstscaleShardMissing, eval_time: 35m, exp_alerts: []}
+      - {alertname: BurstscaleResizeUnfinished, eval_time: 25m, exp_alerts: []}
+      - alertname: BurstscaleResizeUnfinished
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The count of shards has been changing for half an hour.
+              description: >-
+                2 replicas see shards that differ on their count, or one that was shut down. Some may carry
+                more than their share.
+              runbook_url: docs/alerts.md#burstscaleresizeunfinished

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::knative::{self, autoscaler};
-use super::workload::{Workload, deployment};
-use super::{becomes_ready, config, has, leads, shows};
-use crate::support::{path_of, with};
+use super::workload::{self, Workload, deployment};
+use super::{annotate, becomes_ready, config, has, leads, shows};
+use crate::support::{Daemon, path_of, with};
 
 #[tokio::test]
 #[ignore = "needs etcd and Kubernetes"]
@@ -47,4 +47,60 @@ async fn two_shards_cover_every_revision_once_and_each_has_a_lease() {
     let names: Vec<_> = leases.iter().map(|lease| &lease["metadata"]["name"]).collect();
     assert_eq!(names, ["burstscale-shard-0", "burstscale-shard-1"]);
     assert_ne!(leases[0]["spec"]["holderIdentity"], leases[1]["spec"]["holderIdentity"]);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and Kubernetes"]
+async fn the_count_changes_pod_by_pod_and_each_step_leaves_every_revision_one_writer() {
+    let (cluster, mut workloads, mut counts) = (workload::cluster().await, Vec::new(), Vec::new());
+    for n in 0..6 {
+        workloads.push(Workload::create(&cluster, &deployment(&format!("app-{n}"), 1, json!({}))).await);
+    }
+    let mut each_is_written_once = async || {
+        counts.push(counts.len() as u64 + 2);
+        for workload in &workloads {
+            cluster
+                .patch(&workload.path, annotate(json!({"min-scale": (counts.len() + 1).to_string()})))
+                .await;
+        }
+        for workload in &workloads {
+            workload.is_scaled_to(&counts).await;
+        }
+    };
+    let start = async |index: u32, count: u32| {
+        let shard = json!({"shard": {"index": index, "count": count}});
+        let daemon = cluster.daemon(&with(config(json!({"deployments": true})), shard)).await;
+        leads(&daemon).await;
+        daemon
+    };
+    let stop = async |mut daemon: Daemon| {
+        daemon.signal("TERM");
+        assert_eq!(daemon.exit_code().await, Some(0));
+    };
+
+    // The update stalls with only one of the two shards up.
+    let (unsharded, second) = (start(0, 1).await, start(1, 2).await);
+    each_is_written_once().await;
+    stop(unsharded).await;
+    each_is_written_once().await;
+    shows(&second, "resizing", &[], 1.0).await;
+
+    let first = start(0, 2).await;
+    shows(&second, "resizing", &[], 0.0).await;
+    let own = first.page().await;
+    second
+        .eventually("it to drop the other's", |page| {
+            workloads.iter().all(|it| has(page, &it.name) != has(&own, &it.name))
+        })
+        .await;
+    each_is_written_once().await;
+
+    // With the last release's Role, a shard writes its own share as it did then.
+    stop(first).await;
+    let rules = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]);
+    let role = path_of("rbac.authorization.k8s.io/v1", "Role", "burstscale", "burstscale-leases");
+    cluster.patch(&role, json!({"rules": rules})).await;
+    second.eventually_logs("missing rights: list on leases").await;
+    let _first = start(0, 2).await;
+    each_is_written_once().await;
 }
