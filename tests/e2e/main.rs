@@ -38,6 +38,7 @@ mod server;
 mod signals;
 mod simulate;
 mod simulate_real;
+mod soak;
 mod status;
 mod support;
 mod tls;

@@ -38,7 +38,9 @@ pub fn tls_provider() -> rustls::crypto::CryptoProvider {
 
 /// A path relative to the top of the repository.
 pub fn project_file(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    // Cargo also sets it for a run, so a binary that was built elsewhere can be told where the files are.
+    let moved = std::env::var_os("CARGO_MANIFEST_DIR");
+    moved.as_ref().map_or(Path::new(env!("CARGO_MANIFEST_DIR")), Path::new).join(path)
 }
 
 /// A config that listens on a free port and has the shortest window allowed, so that loads settle soon.

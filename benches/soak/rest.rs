@@ -1,0 +1,58 @@
+//! What a long-lived process holds when all is quiet.
+
+use std::{fs, time::Duration};
+
+use tokio::time::sleep;
+
+use crate::{journal::Journal, process::Process, trend::Reading};
+
+/// A proxy closes its unused connections within 2 s.
+const SETTLING: Duration = Duration::from_secs(3);
+/// The fewest of several counts leaves out a connection that is only passing.
+const COUNTS: u32 = 10;
+
+#[derive(Clone)]
+pub struct Probe {
+    pub name: String,
+    pid: u32,
+    url: String,
+}
+
+impl Probe {
+    pub fn of(process: &Process) -> Self {
+        let url = format!("http://{}/metrics", process.running.address());
+        Self { name: process.name.clone(), pid: process.running.id(), url }
+    }
+
+    pub async fn read(&self, journal: &Journal) -> Reading {
+        sleep(SETTLING).await;
+        let mut descriptors = usize::MAX;
+        for _ in 0..COUNTS {
+            descriptors = descriptors.min(fs::read_dir(format!("/proc/{}/fd", self.pid)).unwrap().count());
+            sleep(Duration::from_millis(100)).await;
+        }
+        let page = self.page().await.unwrap_or_else(|error| panic!("{} gives no page: {error}", self.name));
+        let samples = page.lines().filter(|line| !line.starts_with('#')).filter_map(|it| it.rsplit_once(' '));
+        for (series, value) in samples.clone() {
+            let counts_requests =
+                ["_open_requests", "_waiting_requests"].iter().any(|it| series.contains(it));
+            if counts_requests && value.parse() != Ok(0.0) {
+                journal.breach(format!("with no client left, {} shows {series} {value}", self.name));
+            }
+        }
+        let series = samples.map(|(series, _)| series.to_owned()).collect();
+        Reading { memory_kib: self.memory_kib(), descriptors, series }
+    }
+
+    async fn page(&self) -> reqwest::Result<String> {
+        let client =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(30));
+        client.build()?.get(&self.url).send().await?.error_for_status()?.text().await
+    }
+
+    fn memory_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap();
+        let kib = |key| status.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"));
+        ["RssAnon:", "VmSwap:"].map(|key| kib(key).unwrap().trim().parse::<u64>().unwrap()).iter().sum()
+    }
+}
