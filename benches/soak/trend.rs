@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 /// With fewer rests, a warm-up cannot be told from growth.
 pub const FEWEST_RESTS: usize = 8;
-/// What an allocator's free lists may add from one part of the run to another.
-const MEMORY_ALLOWANCE_KIB: u64 = 256;
+/// An allocator keeps some of its highest peak, and a few large bodies at once raise that by about half of this.
+const MEMORY_ALLOWANCE_KIB: u64 = 1024;
 
 pub struct Reading {
     /// Resident and anonymous: the program's own file comes and goes with the page cache.

@@ -26,6 +26,8 @@ mod tracked;
 
 pub use client::Client;
 pub use page::stream;
+#[cfg(any(test, fuzzing))]
+pub use plain::whole as whole_answer;
 pub use round::Scraper;
 pub use schedule::{Due, Schedule};
 pub use signals::Sources;

@@ -96,7 +96,7 @@ fn first_read(
 }
 
 /// The content type and body of a 200 that is all there, and leaves the connection open.
-fn whole(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+pub fn whole(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut headers = [httparse::EMPTY_HEADER; 8];
     let mut response = httparse::Response::new(&mut headers);
     let httparse::Status::Complete(head) = response.parse(bytes).ok()? else { return None };

@@ -77,7 +77,7 @@ fn imports_follow_the_table_of_layers_and_the_core_has_no_io() {
             .to_str()
             .unwrap()
             .trim_end_matches(".rs");
-        if matches!(module, "main" | "testing") {
+        if matches!(module, "main" | "testing" | "fuzz") {
             continue;
         }
         let place =

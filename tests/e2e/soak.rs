@@ -79,14 +79,14 @@ fn only_an_endpoint_that_was_just_killed_may_refuse_a_connection() {
 fn steady_growth_is_a_leak_but_a_warm_up_or_a_peak_is_not() {
     let growth = |level: fn(usize) -> usize| {
         let reading = |level: usize| Reading {
-            memory_kib: 4000 + 100 * level as u64,
+            memory_kib: 4000 + 300 * level as u64,
             descriptors: 10 + level,
             series: (0..level).map(|index| format!("up{index}")).collect(),
         };
         trend::growth(&Vec::from_iter((0..16).map(level).map(reading)))
     };
     let leaks = [
-        "KiB of memory grew from 4700 to 5200",
+        "KiB of memory grew from 6100 to 7600",
         "descriptors grew from 17 to 22",
         "series grew from 7 to 12, such as up10 up11 up12",
     ];

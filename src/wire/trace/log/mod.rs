@@ -2,9 +2,11 @@
 //!
 //! A log may be gigabytes long, so a line that is a request is read in place, with no allocation.
 
+#[cfg(any(test, fuzzing))]
+pub mod examples;
 mod fields;
 mod filter;
-mod json;
+pub mod json;
 mod keys;
 mod known;
 mod lines;

@@ -6,51 +6,14 @@ use flate2::write::GzEncoder;
 use proptest::prelude::*;
 
 use super::Filter;
+use super::examples::*;
 use crate::time::Second;
 use crate::wire::trace::{Format, LONGEST_ROW, Layout, Reader, Trace, Unit, gzip};
 use Format::{Alb, Csv, Envoy, Jsonl, Nginx};
 
-/// 2026-01-15 10:00:00 UTC
-const TEN: u64 = 1_768_471_200;
-/// Start and duration in milliseconds, and the name that host, service and path are made of. Each ends on
-/// a whole second, so that logs without fractions can say the same.
-const REQUESTS: [(u64, u64, &str); 3] = [(250, 750, "cart"), (1750, 12_250, "carts"), (62_600, 400, "cart")];
+/// The examples' requests: start and duration in milliseconds.
 const ALL: [(u64, u64); 3] = [(0, 750), (1500, 12_250), (62_350, 400)];
 const CART: [(u64, u64); 2] = [ALL[0], ALL[2]];
-
-const COMBINED: &str =
-    r#"127.0.0.1 - - [<local>] "GET /<name>?a=1 HTTP/1.1" 200 5 "9.999" "a \x22b\x22 rt=8.888""#;
-const INGRESS: &str = r#"127.0.0.1 - - [<local>] "GET /<name>/1 HTTP/2.0" 200 5 "-" "curl" 90 <s> [shop-<name>-80] [] 127.0.0.2:80, 127.0.0.3:80 0, 5 0.001, 99.000 502, 200 4f"#;
-const ENVOY: &str =
-    r#"[<start>] "GET /<name> HTTP/1.1" 200 - 0 5 <ms> 3 "-" "a b" "id" "<name>.test:8080" "127.0.0.2:80""#;
-const ISTIO: &str = r#"[<start>] "GET /<name> HTTP/1.1" 503 UF,URX upstream_reset{a_b} - "TLS error: 1 2 3" 0 5 <ms> - "-" "a b" "id" "<name>.test" "127.0.0.2:80" outbound|80||<name>.shop.svc.cluster.local - 127.0.0.2:80 127.0.0.1:9 - default"#;
-const ALB: &str = r#"h2 <end> app/front/1f 127.0.0.1:9 127.0.0.2:80 0.001 <s> 0.000 200 200 9 5 "GET https://<name>.test:443/<name> HTTP/2.0" "a b" AES TLSv1.3 arn:aws:elasticloadbalancing:eu-west-1:1:targetgroup/<name>/2e "Root=1" "-" "-" 0 <start> "forward" "-" "-""#;
-const CADDY: &str = r#"{"level":"info","ts":<msec>,"request":{"remote_ip":"127.0.0.1","host":"<name>.test","uri":"/<name>","headers":{"duration":["}]\"",{"a":[]}],"b":{}}},"duration":<s>,"size":5}"#;
-const TRAEFIK: &str = r#"{"Duration":<ms>000000,"OriginDuration":1,"RequestHost":"<name>.test","RequestPath":"/<name>","ServiceName":"shop-<name>-80@kubernetes","StartUTC":"<start>","time":"<end>"}"#;
-const ISTIO_JSON: &str = r#"{"start_time":"<start>","method":"GET","path":"\/<name>","duration":<ms>,"response_flags":"-","authority":"<name>.test","upstream_cluster":"outbound|80||<name>.shop"}"#;
-const CLOUD_RUN: &str = r#"{"httpRequest":{"requestMethod":"GET","requestUrl":"https://<name>.test/<name>","latency":"<s>s"},"resource":{"labels":{"service_name":"<name>"}},"timestamp":"<start>","receiveTimestamp":"<end>"}"#;
-const KNATIVE: &str = r#"{"httpRequest": {"requestMethod": "GET", "requestUrl": "/<name>", "userAgent": "it\'s \x3C", "latency": "<ms>e-03s"}, "traceId": "[]"}"#;
-const MOONCAKE: &str =
-    r#"{"timestamp": <offset>, "input_length": 9, "output_length": 4, "hash_ids": [0, 1]}"#;
-
-fn log(template: &str) -> String {
-    let line = |(start, duration, name): (u64, u64, &str)| {
-        let at = |offset| jiff::Timestamp::from_millisecond((TEN * 1000 + offset) as i64).unwrap();
-        let (end, seconds) = (start + duration, |ms: u64| format!("{}.{:03}", ms / 1000, ms % 1000));
-        let values = [
-            ("<local>", at(end + 3_600_000).strftime("%d/%b/%Y:%H:%M:%S +0100").to_string()),
-            ("<start>", at(start).to_string()),
-            ("<end>", at(end).to_string()),
-            ("<msec>", seconds(TEN * 1000 + end)),
-            ("<offset>", start.to_string()),
-            ("<s>", seconds(duration)),
-            ("<ms>", duration.to_string()),
-            ("<name>", name.to_owned()),
-        ];
-        values.iter().fold(format!("{template}\n"), |line, (key, value)| line.replace(key, value))
-    };
-    REQUESTS.map(line).concat()
-}
 
 fn read(format: Format, files: &[&[u8]], layout: &Layout) -> Result<Trace, String> {
     let mut reader = Reader::new(layout);
@@ -81,31 +44,6 @@ fn filtered(host: &str, service: &str, path: &str) -> Layout {
     let [hosts, services, paths] =
         [host, service, path].map(|list| list.split_whitespace().map(str::to_owned).collect());
     Layout { filter: Filter { hosts, services, paths }, ..Layout::default() }
-}
-
-/// Each with the filters that it takes, beside the path.
-fn layouts() -> Vec<(Format, String, &'static str)> {
-    let nginx = |more: &str| log(&format!("{COMBINED} {more}"));
-    vec![
-        (Nginx, nginx("<s>"), ""),
-        (Nginx, nginx(r#""-" "<s>" 2.75"#), ""),
-        (Nginx, nginx("0.300 <s> 0.001"), ""),
-        (Nginx, nginx("<msec> <s>").replace(":00:", ":07:"), ""),
-        (Nginx, nginx(r#"urt="99.000, 0.100" rt=<s> host="<name>.test" service=<name>"#), "host service"),
-        (Nginx, log(&COMBINED.replace(" 5 ", " 5 <s> ")), ""),
-        (Nginx, log(&format!("[pod/a/b] <end> {INGRESS}")), "service"),
-        (Envoy, log(ENVOY), "host"),
-        (Envoy, log(ISTIO), "host service"),
-        (Alb, log(ALB), "host service"),
-        (Jsonl, log(CADDY), "host"),
-        (Jsonl, log(TRAEFIK), "host service"),
-        (Jsonl, log(ISTIO_JSON), "host service"),
-        (Jsonl, log(CLOUD_RUN), "host service"),
-        (Jsonl, log(&format!("<end> {KNATIVE}")), ""),
-        (Jsonl, log(r#"{"time_local":"<local>","request":"GET /<name> HTTP/1.1","request_time":"<s>"}"#), ""),
-        (Jsonl, log(r#"{"startedAt":"<start>","http":{"latency_ms":<ms>},"path":"/<name>"}"#), ""),
-        (Jsonl, log(r#"{"start":"<start>","end":"<end>","url":"http://<name>.test/<name>"}"#), "host"),
-    ]
 }
 
 #[test]

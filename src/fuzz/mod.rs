@@ -1,0 +1,68 @@
+//! The fuzz targets: for each parser, inputs to start from and what must hold for any input.
+//!
+//! `fuzz/run` hands them to libFuzzer. The test below gives them seeded mutations, so that none can rot.
+
+mod answers;
+#[cfg(fuzzing)]
+mod entry;
+mod history;
+#[path = "../kubernetes/objects/selector.rs"]
+#[allow(clippy::duplicate_mod, reason = "the build for fuzzing has no `kubernetes`")]
+mod label_selector;
+mod pages;
+mod selectors;
+mod stats;
+mod traces;
+
+struct Target {
+    name: &'static str,
+    seeds: fn() -> Vec<Vec<u8>>,
+    /// Panics at a fault. `None` for an input that was rightly refused.
+    check: fn(&[u8]) -> Option<()>,
+}
+
+const TARGETS: [Target; 11] = [
+    stats::PROTOBUF,
+    stats::TEXT,
+    stats::REPORTS,
+    pages::PAGES,
+    answers::ANSWERS,
+    selectors::OF_SERIES,
+    selectors::OF_PODS,
+    traces::LOGS,
+    traces::CSV,
+    history::EXPORTS,
+    history::RECORDINGS,
+];
+
+fn texts(texts: &[&str]) -> Vec<Vec<u8>> {
+    texts.iter().map(|text| text.as_bytes().to_vec()).collect()
+}
+
+/// A message may quote its input, but nothing in it that a terminal would act on.
+#[track_caller]
+fn assert_printable(message: &str) {
+    assert!(!message.contains(|c: char| c.is_control() && c != '\n'), "{message:?}");
+}
+
+fn accepted<T>(result: anyhow::Result<T>) -> Option<T> {
+    result.inspect_err(|error| assert_printable(&format!("{error:#}"))).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{mutate, survives};
+
+    #[test]
+    fn every_target_accepts_its_seeds_and_holds_for_their_mutations() {
+        for Target { name, seeds, check } in TARGETS {
+            println!("the target {name}");
+            let seeds = seeds();
+            for seed in &seeds {
+                assert_eq!(check(seed), Some(()), "{}", seed.escape_ascii());
+            }
+            survives(200, mutate::bytes(&seeds), |input| check(&input));
+        }
+    }
+}
