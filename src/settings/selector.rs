@@ -94,7 +94,17 @@ impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
         for (index, Matcher { label, operator, value, .. }) in self.matchers.iter().enumerate() {
-            write!(f, "{}{label}{operator}{value:?}", if index == 0 { '{' } else { ',' })?;
+            write!(f, "{}{label}{operator}\"", if index == 0 { '{' } else { ',' })?;
+            // Rust's own escapes, such as `\0` and `\u{a0}`, are not PromQL's.
+            for c in value.chars() {
+                match c {
+                    '"' | '\\' | '\n' | '\r' | '\t' => write!(f, "{}", c.escape_default())?,
+                    ' '..='~' => write!(f, "{c}")?,
+                    c if c.escape_debug().len() == 1 => write!(f, "{c}")?,
+                    c => write!(f, "\\U{:08x}", u32::from(c))?,
+                }
+            }
+            f.write_str("\"")?;
         }
         f.write_str(if self.has_labels() { "}" } else { "" })
     }
@@ -240,6 +250,13 @@ mod tests {
             assert_eq!(selector.matches(&labels), expected, "{matchers}");
             assert_eq!(Selector::parse(&selector.to_string()), Ok(selector));
         }
+    }
+
+    #[test]
+    fn what_is_invisible_is_written_with_promqls_escapes() {
+        let selector = Selector::parse("a{b=`é'\"\\\t\0\u{a0}`}").unwrap();
+        assert_eq!(selector.to_string(), r#"a{b="é'\"\\\t\U00000000\U000000a0"}"#);
+        assert_eq!(Selector::parse(&selector.to_string()), Ok(selector));
     }
 
     #[test]
