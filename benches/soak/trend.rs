@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 pub const FEWEST_RESTS: usize = 8;
 /// An allocator keeps some of its highest peak, and a few large bodies at once raise that by about half of this.
 const MEMORY_ALLOWANCE_KIB: u64 = 1024;
+/// The daemon's pool of connections to the API server is now a little larger, now smaller.
+const DESCRIPTOR_ALLOWANCE: u64 = 2;
 
 pub struct Reading {
     /// Resident and anonymous: the program's own file comes and goes with the page cache.
@@ -34,5 +36,6 @@ pub fn growth(readings: &[Reading]) -> Vec<String> {
         format!("{growth}, such as {}", Vec::from_iter(new.take(3).cloned()).join(" "))
     });
     let memory = grown("KiB of memory", MEMORY_ALLOWANCE_KIB, |it| it.memory_kib);
-    [memory, grown("descriptors", 0, |it| it.descriptors as u64), series].into_iter().flatten().collect()
+    let descriptors = grown("descriptors", DESCRIPTOR_ALLOWANCE, |it| it.descriptors as u64);
+    [memory, descriptors, series].into_iter().flatten().collect()
 }
