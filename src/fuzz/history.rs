@@ -22,7 +22,7 @@ pub const EXPORTS: Target = Target {
         let mut export = Export::default();
         accepted(export.add(text, &Layout::default(), None))?;
         let history = |duration| History::of(export.choose(&Choice::default())?, duration);
-        DURATIONS.into_iter().filter_map(|duration| accepted(history(duration)).map(check)).last()
+        DURATIONS.map(|duration| accepted(history(duration)).map(check)).into_iter().flatten().next()
     },
 };
 
@@ -45,7 +45,7 @@ pub const RECORDINGS: Target = Target {
             }
             recording.finish(duration).map(|it| it.history)
         };
-        DURATIONS.into_iter().filter_map(|duration| accepted(history(duration)).map(check)).last()
+        DURATIONS.map(|duration| accepted(history(duration)).map(check)).into_iter().flatten().next()
     },
 };
 

@@ -1,13 +1,14 @@
 //! The fuzz targets: for each parser, inputs to start from and what must hold for any input.
 //!
 //! `fuzz/run` hands them to libFuzzer. The test below gives them seeded mutations, so that none can rot.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a target fails by panicking")]
 
 mod answers;
 #[cfg(fuzzing)]
 mod entry;
 mod history;
 #[path = "../kubernetes/objects/selector.rs"]
-#[allow(clippy::duplicate_mod, reason = "the build for fuzzing has no `kubernetes`")]
+#[allow(dead_code, clippy::duplicate_mod, reason = "the build for fuzzing has no `kubernetes`")]
 mod label_selector;
 mod pages;
 mod selectors;

@@ -1,4 +1,5 @@
 //! The same three requests in every layout of log, for tests and as seeds for fuzzing.
+#![allow(clippy::unwrap_used, reason = "it is not in the program")]
 
 use crate::wire::trace::Format::{self, Alb, Envoy, Jsonl, Nginx};
 
