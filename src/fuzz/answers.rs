@@ -1,4 +1,4 @@
-//! The scraper's fast path: whatever it takes for a whole answer, hyper reads the same way.
+//! The scraper's fast paths: whatever they take for a whole answer, hyper reads the same way.
 
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode};
@@ -9,6 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::{Target, texts};
 use crate::net::socket;
 use crate::scrape::whole_answer;
+use crate::wire::body::Body;
 
 thread_local! {
     static RUNTIME: Runtime = Builder::new_current_thread().build().unwrap();
@@ -30,6 +31,46 @@ pub const ANSWERS: Target = Target {
         Some(())
     },
 };
+
+pub const BODIES: Target = Target {
+    name: "bodies",
+    seeds: || {
+        texts(&[
+            "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 4\r\n\r\na 1\n",
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2;a=b\r\na \r\n0A\r\n123456789\n\r\n0\r\n\r\n",
+            "HTTP/1.1 200 OK\r\nA: b\r\nTransfer-Encoding: chunked\r\n\r\n1 \r\na\r\n0\r\nA: b\r\nC: d\r\n\r\n",
+        ])
+    },
+    check: |answer| {
+        let body = streamed(answer, usize::MAX);
+        assert_eq!(streamed(answer, 1 + answer.len() % 7), body, "it depends on the reads");
+        let body = body?;
+        let (status, _, read) = RUNTIME.with(|it| it.block_on(by_hyper(&without_trailers(answer)))).unwrap();
+        assert_eq!((status, read), (StatusCode::OK, body));
+        Some(())
+    },
+};
+
+/// The body of an answer that ends with its last byte.
+fn streamed(answer: &[u8], read_size: usize) -> Option<Vec<u8>> {
+    let ((mut body, rest), mut data) = (Body::after_head(answer, 1 << 20)?, Vec::new());
+    for read in rest.chunks(read_size) {
+        let take = |part: &[u8]| {
+            data.extend_from_slice(part);
+            Ok(())
+        };
+        body.push(read, take).ok().filter(|&surplus| surplus == 0)?;
+    }
+    body.is_complete().then_some(data)
+}
+
+/// We pass over trailers unread, where hyper refuses a malformed one.
+fn without_trailers(answer: &[u8]) -> Vec<u8> {
+    let is_chunked = streamed(&[&answer[..answer.len() - 1], b"x"].concat(), usize::MAX).is_none();
+    let shorter = memchr::memrchr_iter(b'\n', answer).skip(1).map(|end| [&answer[..=end], b"\r\n"].concat());
+    let still_whole = shorter.take_while(|it| is_chunked && streamed(it, usize::MAX).is_some());
+    still_whole.last().unwrap_or_else(|| answer.to_vec())
+}
 
 /// The status, content type and body, of an answer after which the connection can be used again.
 async fn by_hyper(answer: &[u8]) -> anyhow::Result<(StatusCode, Vec<u8>, Vec<u8>)> {

@@ -22,12 +22,13 @@ struct Target {
     check: fn(&[u8]) -> Option<()>,
 }
 
-const TARGETS: [Target; 11] = [
+const TARGETS: [Target; 12] = [
     stats::PROTOBUF,
     stats::TEXT,
     stats::REPORTS,
     pages::PAGES,
     answers::ANSWERS,
+    answers::BODIES,
     selectors::OF_SERIES,
     selectors::OF_PODS,
     traces::LOGS,
