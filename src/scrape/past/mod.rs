@@ -50,7 +50,7 @@ impl Reader {
                 .await?;
             all.extend(census.finish().map_err(Unanswered::Refused)?);
         }
-        Ok(census::one_of_each(all))
+        Ok(census::with_successors(census::one_of_each(all)))
     }
 
     pub async fn read(&self, found: &Found) -> Result<Past, Unanswered> {
@@ -60,6 +60,7 @@ impl Reader {
         let (grid, naming) = (Grid::ending_at(found.until, from, step), found.naming);
         let (queries, mut past) =
             (Queries { found, scope: &self.scope, step }, Past::empty(naming.exporter, grid));
+        past.succeeded_at = found.succeeded_at;
         if let Some((request_seconds, requests)) = naming.counters {
             past.concurrency = self.column(request_seconds, queries.rate(request_seconds), grid).await?;
             past.rps = self.column(requests, queries.rate(requests), grid).await?;

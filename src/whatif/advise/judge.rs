@@ -22,7 +22,7 @@ pub enum BetterPolicy {
 #[derive(Clone, Debug, Serialize)]
 pub struct Policies {
     pub better: BetterPolicy,
-    /// Each with the best settings that were found for it.
+    /// The present policy has the best settings that were found. The other is not searched.
     pub kpa: Both<Figures>,
     pub goal: Both<Figures>,
 }
@@ -51,6 +51,9 @@ pub struct Judged {
     pub policies: Policies,
     /// With the other settings as advised.
     pub burst_capacities: Vec<BurstCapacityRow>,
+    /// The present settings, on the searched part.
+    #[serde(skip)]
+    pub earlier: Both<Figures>,
     #[serde(skip)]
     pub changes: Changes,
     #[serde(skip)]
@@ -60,6 +63,17 @@ pub struct Judged {
     pub had_a_finalist: bool,
     #[serde(skip)]
     pub settings: Settings,
+}
+
+impl Judged {
+    /// Of the present settings, under each of the arrivals.
+    pub fn meets_the_goal(&self) -> [bool; 2] {
+        self.present.each(|it| Goal(self.max_delayed).is_met(it))
+    }
+
+    pub fn met_the_goal_earlier(&self) -> bool {
+        self.earlier.each(|it| Goal(self.max_delayed).is_met(it)) == [true; 2]
+    }
 }
 
 struct Candidate {
@@ -82,7 +96,8 @@ pub fn judge(
     };
     let mut advised = run(Changes::new())?;
     let before = advised.figures;
-    let finalists = search::finalists(present, steps, &parts.searched)?;
+    let earlier = parts.searched.run_both(&present.settings)?;
+    let finalists = search::finalists(present, steps, &parts.searched, earlier);
     let had_a_finalist = !finalists.is_empty();
     for changes in finalists {
         let it = run(changes)?;
@@ -97,9 +112,11 @@ pub fn judge(
     let mut changes = Changes::from([(POLICY, if has_kpa { "goal" } else { "kpa" }.to_owned())]);
     changes.extend(goal_changes.filter(|_| has_kpa).cloned().unwrap_or_default());
     // Idle pods and the activator are no policy's doing, so it gets the same relief from them.
-    let has_fewer_pods = advised.settings.min_scale < present.settings.min_scale;
-    let is_shared = |key: &str| key == TBC || (key == "min-scale" && has_fewer_pods);
-    changes.extend(advised.changes.clone().into_iter().filter(|it| is_shared(it.0)));
+    changes.extend(advised.changes.clone().into_iter().filter(|it| it.0 == TBC));
+    // What is left of a lowered min-scale is what the one policy needs, and the other may not.
+    if advised.settings.min_scale < present.settings.min_scale {
+        changes.insert("min-scale", "0".to_owned());
+    }
     let other = run(changes)?;
     let (kpa, goal_policy) =
         if has_kpa { (advised.figures, other.figures) } else { (other.figures, advised.figures) };
@@ -136,6 +153,7 @@ pub fn judge(
         policies: Policies { better, kpa, goal: goal_policy },
         gains: goal.gains(&before, &advised.figures, MARGIN),
         changes: advised.changes,
+        earlier,
         had_a_finalist,
         settings: advised.settings,
     })

@@ -2,7 +2,9 @@
 //!
 //! `load` and `present` make steps and settings of the series. `stretches` and `thinning` cut the work down, and
 //! `trial` runs it. `search` chooses on the earlier part, and `judge` tests that on the later by the rules in `figures`.
+//! `evidence` says when a history cannot bear advice.
 
+mod evidence;
 mod figures;
 mod judge;
 mod load;
@@ -18,15 +20,14 @@ mod trial;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::simulate::Balance;
 use super::tune::{Changes, annotations};
 use crate::settings::Definition;
 use crate::wire::past::{Exporter, Name, Past};
-use crate::wire::trace::length;
-use figures::Goal;
+use evidence::Unused;
 use judge::Judged;
 use load::{Load, Reading};
 use present::{Fact, Present};
@@ -35,14 +36,6 @@ use trial::Parts;
 
 /// The share of the known time, at its end, that the search does not see.
 const HELD_OUT: f64 = 0.3;
-/// In each part. With fewer, one request is the whole of the usual goal.
-const FEWEST_REQUESTS: f64 = 100.0;
-/// How far the pods that there were may be from the simulated ones, as a factor and in pod-hours a day: before the
-/// model is in doubt, and before it is of no use. Starting pods cost but are not ready, which matters near zero.
-const DOUBTFUL: (f64, f64) = (1.3, 1.0);
-const USELESS: (f64, f64) = (2.0, 6.0);
-const NOTABLE_SHARE_WITH_QUEUES: f64 = 0.2;
-const DAY: i64 = 86_400;
 
 pub struct Options {
     /// What a revision has where neither the user nor a series says.
@@ -60,11 +53,21 @@ pub struct Options {
     pub wants_plots: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
     Change,
     Keep,
+    TooThin,
+}
+
+/// A finding as a reader sees it, in the order of the ranking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Change,
+    NoBetterFound,
+    IdlePods,
+    Fine,
     TooThin,
 }
 
@@ -82,6 +85,9 @@ pub struct Advice {
     pub history: Option<Reading>,
     pub settings: Vec<Fact>,
     pub held_out: Option<Judged>,
+    /// In a day, of a revision that has too few requests to simulate.
+    #[serde(skip)]
+    idle_pod_hours: f64,
     #[serde(skip)]
     plots: Plots,
 }
@@ -99,6 +105,7 @@ impl Advice {
             history: None,
             settings: Vec::new(),
             held_out: None,
+            idle_pod_hours: 0.0,
             plots: Plots::default(),
         }
     }
@@ -108,6 +115,7 @@ impl Advice {
         let mut advice = Self::too_thin(name, past.exporter, String::new());
         if let Err(why) = advice.work_out(past, given, options) {
             advice.reason = words::sentence(&format!("{why:#}"));
+            advice.idle_pod_hours = why.downcast_ref::<Unused>().map_or(0.0, |it| it.pod_hours);
         }
         advice
     }
@@ -117,19 +125,13 @@ impl Advice {
         if options.wants_plots {
             self.plots.add_history(&past);
         }
-        check_there_is_enough(&past, reading, options)?;
-        let is_under_a_day = reading.known_seconds < DAY * 9 / 10;
+        evidence::check_history(&past, reading, options)?;
+        let doubts = evidence::doubts_of_history(&past, reading);
         let present = Present::of(&past, given, options)?;
         (self.settings, self.warnings) = (present.facts.clone(), present.warnings.clone());
         let load = Load::of(&past, &present.settings, present.duration)?;
         let cut = (load.steps.len() as f64 * (1.0 - HELD_OUT)) as usize;
-        for (steps, part) in [(&load.steps[..cut], "first 70%"), (&load.steps[cut..], "last 30%")] {
-            let requests = steps.iter().map(|it| it.rps).sum::<f64>() * load.step_seconds();
-            ensure!(
-                requests >= FEWEST_REQUESTS,
-                "the {part} of its history has about {requests:.0} requests, and it takes {FEWEST_REQUESTS}"
-            );
-        }
+        evidence::check_parts(&past, &load, cut)?;
 
         let parts = Parts::of(&load, past.grid, cut, &present.settings, options)?;
         let is_ours = past.exporter == Exporter::Burstscale && !past.shown.is_beside_knative;
@@ -139,10 +141,8 @@ impl Advice {
         if options.wants_plots {
             self.plots.add_trials(&past, &load, &parts, &present.settings, &judged)?;
         }
-        if let Some(misfit) = misfit(&judged, USELESS) {
-            bail!("{misfit}, so the model does not fit it. Check the settings below, and give the true ones");
-        }
-        self.warnings.extend(doubts(&judged, &load, is_under_a_day));
+        evidence::check_fit(&past, &judged)?;
+        self.warnings.extend(evidence::doubts_of_model(&judged, &load).chain(doubts));
         if !is_ours && judged.policies.better == judge::BetterPolicy::Goal {
             self.warnings.push(
                 "The goal policy is not advised, as it needs burstscale in place of Knative's autoscaler."
@@ -153,11 +153,23 @@ impl Advice {
         Ok(())
     }
 
+    pub fn standing(&self) -> Standing {
+        match self.verdict {
+            Finding::Change => Standing::Change,
+            Finding::Keep if self.held_out.as_ref().is_some_and(|it| it.meets_the_goal()[1]) => {
+                Standing::Fine
+            }
+            Finding::Keep => Standing::NoBetterFound,
+            Finding::TooThin if self.idle_pod_hours > 0.0 => Standing::IdlePods,
+            Finding::TooThin => Standing::TooThin,
+        }
+    }
+
     fn conclude(&mut self, judged: Judged) {
-        let goal = Goal(judged.max_delayed);
-        self.verdict = match (judged.gains, judged.present.each(|it| goal.is_met(it))) {
+        self.verdict = match (judged.gains, judged.meets_the_goal()) {
             (Some(_), _) => Finding::Change,
-            (None, [smooth, bursty]) if smooth == bursty => Finding::Keep,
+            (None, [false, false]) => Finding::Keep,
+            (None, [true, true]) if judged.met_the_goal_earlier() => Finding::Keep,
             (None, _) => Finding::TooThin,
         };
         self.reason = words::reason(self.verdict, &judged);
@@ -168,61 +180,12 @@ impl Advice {
     }
 }
 
-fn check_there_is_enough(past: &Past, reading: &Reading, options: &Options) -> Result<()> {
-    let mean_pods = load::mean_at(&past.ready_pods, 0..past.grid.points);
-    let [known, gaps] = [reading.known_seconds, reading.gap_seconds].map(|it| length(it as f64));
-    match (past.load(), past.exporter) {
-        (None, Exporter::Burstscale) => bail!("its load was never known: it was stale throughout"),
-        (None, _) if mean_pods == Some(0.0) => bail!("it had no pod and no request"),
-        (None, _) => bail!("Knative exported its pods, but never its load"),
-        (Some(_), _) => {}
-    }
-    ensure!(
-        reading.known_seconds >= reading.gap_seconds,
-        "its load is unknown for {gaps} and known for only {known}"
-    );
-    ensure!(
-        reading.known_seconds as u64 >= options.min_history.as_secs(),
-        "its load is known for {known}, and --min-history is {}",
-        length(options.min_history.as_secs_f64())
-    );
-    if !past.load().into_iter().flat_map(|it| it.values.iter().flatten()).any(|&it| it > 0.0) {
-        let cost = mean_pods
-            .filter(|&it| it > 0.0)
-            .map(|it| format!(", yet it took {} pod-hours a day", words::number(it * 24.0)));
-        bail!("no request was seen in {known}{}", cost.unwrap_or_default());
-    }
-    Ok(())
-}
-
-fn misfit(judged: &Judged, (factor, slack): (f64, f64)) -> Option<String> {
-    let [smooth, bursty] = judged.present.each(|it| it.pod_hours);
-    let plausible = smooth.min(bursty) / factor - slack..=smooth.max(bursty) * factor + slack;
-    let measured = words::number(judged.measured_pod_hours.filter(|it| !plausible.contains(it))?);
-    let simulated = words::range(&judged.present, |it| words::number(it.pod_hours));
-    Some(format!("it had {measured} pod-hours a day, but its settings come to {simulated} in the simulation"))
-}
-
-fn doubts(judged: &Judged, load: &Load, is_under_a_day: bool) -> impl Iterator<Item = String> {
-    let unlike = misfit(judged, DOUBTFUL)
-        .map(|it| words::sentence(&format!("{it}. Check the settings below before you rely on the gain")));
-    let queues = (load.share_with_queues > NOTABLE_SHARE_WITH_QUEUES).then(|| {
-        format!(
-            "{:.0}% of its load came while its pods were full. That counts waiting as work, and overstates the pods it needs.",
-            load.share_with_queues * 100.0
-        )
-    });
-    let short = is_under_a_day.then(|| {
-        "The history is less than a day, so it may lack the busiest or the quietest hours.".to_owned()
-    });
-    [unlike, queues, short].into_iter().flatten()
-}
-
-/// Changes first, by their score and then by the time off the activator.
+/// Changes first, by their score and then by the time off the activator. Then what still needs a look.
 pub fn rank(all: &mut [Advice]) {
     let activator = |it: &Advice| it.held_out.as_ref().map_or(0.0, |it| it.gain.bursty.activator_hours);
     all.sort_by(|a, b| {
         let by_gain = b.score.total_cmp(&a.score).then(activator(b).total_cmp(&activator(a)));
-        a.verdict.cmp(&b.verdict).then(by_gain).then(a.name.cmp(&b.name))
+        let by_waste = b.idle_pod_hours.total_cmp(&a.idle_pod_hours);
+        a.standing().cmp(&b.standing()).then(by_gain).then(by_waste).then(a.name.cmp(&b.name))
     });
 }

@@ -47,6 +47,8 @@ pub struct Present {
     pub settings: Settings,
     /// A request's mean, unless the series give one for each step.
     pub duration: Option<Duration>,
+    /// Not only the target per pod, which is a share of it.
+    pub knows_capacity: bool,
     pub facts: Vec<Fact>,
     pub warnings: Vec<String>,
 }
@@ -93,9 +95,12 @@ impl Draft {
 
         self.set(TBC, burst_capacity(past, &sums, capacity), Basis::Inferred);
         self.set(TBC, shown.target_burst_capacity, Basis::Read);
-        let (fewest, most) = bounds(past, &self.definition.resolve()?);
-        self.set("min-scale", fewest, Basis::Inferred);
-        self.set("max-scale", most, Basis::Inferred);
+        // Otherwise a count that stands against the load has another cause.
+        if !shown.has_other_rules {
+            let (fewest, most) = bounds(past, &self.definition.resolve()?);
+            self.set("min-scale", fewest, Basis::Inferred);
+            self.set("max-scale", most, Basis::Inferred);
+        }
         Ok(())
     }
 }
@@ -127,8 +132,21 @@ impl Present {
             (None, None) => Some((UNKNOWN_DURATION, Basis::Assumed)),
         };
         facts.extend(duration.map(|(it, basis)| Fact { name: "duration", value: seconds(it), basis }));
-        let warnings = warnings(past, &settings);
-        Ok(Self { definition, settings, duration: duration.map(|it| it.0), facts, warnings })
+        let is_assumed = |name| facts.iter().any(|it| it.name == name && it.basis == Basis::Assumed);
+        let knows_capacity = !is_assumed("target");
+        let guesses = [
+            (
+                !knows_capacity,
+                "Its capacity per pod is a guess, so no other utilization is tried. Give its manifest.",
+            ),
+            (
+                is_assumed("duration"),
+                "No series has a request's duration, so the counts of requests are a guess. Give --duration.",
+            ),
+        ];
+        let mut warnings = warnings(past, &settings);
+        warnings.extend(guesses.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+        Ok(Self { definition, settings, duration: duration.map(|it| it.0), knows_capacity, facts, warnings })
     }
 }
 
@@ -170,9 +188,12 @@ fn warnings(past: &Past, settings: &Settings) -> Vec<String> {
             rounded(taken)
         ))
     });
-    let left_out = (!settings.signals.is_empty() || settings.budget.is_some())
-        .then(|| "Its signals and its budget are not simulated.".to_owned());
-    differences.chain(left_out).collect()
+    let left_out = (!settings.signals.is_empty() || settings.budget.is_some() || past.shown.has_other_rules)
+        .then_some("Its signals, schedules or budget also set its count, and are not simulated.");
+    let unscaled = past.shown.is_only_watched.then_some(
+        "burstscale only reads its pods, so these settings matter only if something follows its desired count.",
+    );
+    differences.chain(left_out.into_iter().chain(unscaled).map(str::to_owned)).collect()
 }
 
 /// EBC = ⌊ready × capacity − TBC − panic load⌋. So for each point with a load, this is its ready pods and

@@ -5,8 +5,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
-
 use super::figures::{Both, Figures, Goal, MARGIN};
 use super::load::{mean, scaled_on};
 use super::present::Present;
@@ -54,10 +52,11 @@ fn min_scales(settings: &Settings, steps: &[Step], multiple: u32) -> BTreeSet<u3
 }
 
 /// In the order in which they are tried.
-fn keys(settings: &Settings, steps: &[Step], part: &Part) -> Vec<(&'static str, Vec<String>)> {
+fn keys(present: &Present, steps: &[Step], part: &Part) -> Vec<(&'static str, Vec<String>)> {
     fn text(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
         values.into_iter().map(|it| it.to_string()).collect()
     }
+    let settings = &present.settings;
     let tbc = (TBC, text(burst_capacities(settings, steps)));
     if settings.policy.name() != "kpa" {
         return vec![("min-scale", text([0])), tbc];
@@ -69,7 +68,8 @@ fn keys(settings: &Settings, steps: &[Step], part: &Part) -> Vec<(&'static str, 
         (TBC, text([-1])),
         // From the highest, which is the safest of those that cost the same.
         ("min-scale", text(min_scales(settings, steps, part.thinning.pods).iter().rev())),
-        ("target-utilization-percentage", text([50, 70, 80, 90])),
+        // A share of a capacity that is only a guess could come to any target.
+        ("target-utilization-percentage", text([50, 70, 80, 90].iter().filter(|_| present.knows_capacity))),
         ("scale-down-delay", text(delays.map(|it| format!("{it}m")))),
         ("panic-threshold-percentage", text([400])),
         tbc,
@@ -126,15 +126,15 @@ impl Search<'_> {
 }
 
 /// What is clearly better than the present settings on `part`: the best, and then the best with fewer changes, in
-/// case the first was fitted too closely.
-pub fn finalists(present: &Present, steps: &[Step], part: &Part) -> Result<Vec<Changes>> {
-    let (goal, before) = (Goal(present.settings.max_delayed), part.run_both(&present.settings)?);
+/// case the first was fitted too closely. `before` is what the present ones come to there.
+pub fn finalists(present: &Present, steps: &[Step], part: &Part, before: Both<Figures>) -> Vec<Changes> {
+    let goal = Goal(present.settings.max_delayed);
     // At least a pod's, or no cold start would ever be worth one.
     let usual = before.smooth.pod_hours.max(24.0);
     let mut search =
         Search { present, part, goal, usual, seen: vec![present.settings.clone()], all: Vec::new() };
     search.keep(Changes::new(), before);
-    for (key, values) in keys(&present.settings, &steps[part.steps.clone()], part) {
+    for (key, values) in keys(present, &steps[part.steps.clone()], part) {
         let base = search.best().changes.clone();
         values
             .into_iter()
@@ -150,5 +150,5 @@ pub fn finalists(present: &Present, steps: &[Step], part: &Part) -> Result<Vec<C
     all.retain(|it| goal.gains(&before, &it.figures, MARGIN).is_some());
     all.sort_by(|a, b| a.loss.total_cmp(&b.loss));
     let simpler = all.iter().find(|it| it.changes.len() < all[0].changes.len());
-    Ok(all.first().into_iter().chain(simpler).map(|it| it.changes.clone()).collect())
+    all.first().into_iter().chain(simpler).map(|it| it.changes.clone()).collect()
 }

@@ -1,4 +1,4 @@
-use super::figures::{Both, Figures, Gain, MARGIN};
+use super::figures::{Both, Figures, Gain, Goal, MARGIN};
 use super::present::Basis::{self, Assumed, Given, Inferred, Read};
 use super::stretches::{BUDGET, Plan};
 use super::thinning::Thinning;
@@ -135,7 +135,8 @@ fn given_settings_win_over_those_that_are_read_and_a_difference_is_told() {
     );
     let present = Present::of(&past, Some(&defined(&[("target-burst-capacity", "0")])), &options()).unwrap();
     assert!(present.facts.contains(&Fact { name: "target-burst-capacity", value: "0".into(), basis: Given }));
-    assert_eq!(present.warnings, ["The series show a TBC of 50, but the settings have 0."]);
+    assert_eq!(present.warnings[0], "The series show a TBC of 50, but the settings have 0.");
+    assert!(present.warnings.len() == 2 && present.warnings[1].contains("--duration"));
 }
 
 #[test]
@@ -281,6 +282,20 @@ fn thin_data_says_why() {
         ),
         (Past { concurrency: None, ..past(Exporter::Burstscale, HOUR, |_| 0.0) }, "stale throughout"),
         (past(Exporter::Knative, HOUR, |_| 1e300), "too heavy"),
+        (
+            Past {
+                shown: Shown { is_paused: true, ..Shown::default() },
+                ..past(Exporter::Burstscale, HOUR, |_| 1.0)
+            },
+            "paused",
+        ),
+        (
+            Past {
+                ready_pods: column(2 * HOUR, |_| 1.0),
+                ..past(Exporter::Knative, 2 * HOUR, |it| if it % 12 < 2 { 1.0 } else { 0.0 })
+            },
+            "It always had a pod",
+        ),
     ] {
         let advice = advised(past, &[]);
         assert!(
@@ -289,4 +304,60 @@ fn thin_data_says_why() {
             advice.reason
         );
     }
+}
+
+#[test]
+fn a_replaced_revision_gets_no_advice_but_its_pods_rank_above_what_is_fine() {
+    let quiet_since = |hours: usize, succeeded_at_hour: Option<usize>| {
+        let mut past = past(Exporter::Knative, 8 * HOUR, |it| if it < hours * HOUR { 0.2 } else { 0.0 });
+        past.succeeded_at = succeeded_at_hour.map(|it| past.grid.time(it * HOUR));
+        past.ready_pods = column(8 * HOUR, |_| 2.0);
+        advised(past, &[("min-scale", "2")])
+    };
+    let fine = advised(past(Exporter::Knative, HOUR, |_| 1.0), &[("target-burst-capacity", "0")]);
+    let mut all = [fine, quiet_since(6, Some(6)), quiet_since(6, Some(1))];
+    rank(&mut all);
+    assert_eq!(all.each_ref().map(Advice::standing), [Standing::Change, Standing::IdlePods, Standing::Fine]);
+    assert!(
+        all[1].reason.contains("newer revision") && all[1].reason.contains("48 pod-hours"),
+        "{:?}",
+        all[1]
+    );
+    assert!(words::summary(&all, (0, 0)).ends_with("1 to change, 1 with idle pods, 1 to keep."));
+}
+
+#[test]
+fn a_goal_that_was_missed_earlier_is_not_called_met() {
+    let load = |it: usize| if it < HOUR / 2 && it % 40 > 35 { 60.0 } else { 1.0 };
+    let advice = advised(past(Exporter::Knative, HOUR, load), &[("target-burst-capacity", "0")]);
+    assert!(advice.verdict == Finding::TooThin && advice.reason.contains("on the earlier"), "{advice:?}");
+}
+
+#[test]
+fn no_utilization_is_advised_for_a_capacity_that_is_a_guess() {
+    let utilization = |capacity_per_pod| {
+        let mut past = past(Exporter::Knative, HOUR, |_| 80.0);
+        past.duration = Some((20.0, "s"));
+        past.shown = Shown { capacity_per_pod, target_per_pod: Some(70.0), ..Shown::default() };
+        let name = Name { namespace: "a".to_owned(), revision: "b".to_owned() };
+        let advice = Advice::of(name, past, None, &options());
+        let is_told = advice.warnings.iter().any(|it| it.contains("manifest"));
+        (advice.annotations.keys().any(|it| it.ends_with("utilization-percentage")), is_told)
+    };
+    assert_eq!([Some(200.0), None].map(utilization), [(true, false), (false, true)]);
+}
+
+#[test]
+fn pods_that_a_signal_or_schedule_keeps_are_no_min_scale() {
+    let mut past = Past { ready_pods: column(HOUR, |_| 5.0), ..past(Exporter::Burstscale, HOUR, |_| 1.0) };
+    assert_eq!(facts(&past, &["min-scale"]), [("5".into(), Inferred)]);
+    past.shown.has_other_rules = true;
+    assert_eq!(facts(&past, &["min-scale"]), [("0".into(), Assumed)]);
+}
+
+#[test]
+fn advice_on_a_load_that_is_long_unknown_says_so() {
+    let advice =
+        advised(past(Exporter::Burstscale, 3 * HOUR, |it| if it < HOUR { 1.0 } else { f64::NAN }), &[]);
+    assert!(advice.warnings.iter().any(|it| it.contains("unknown since")), "{advice:?}");
 }

@@ -102,6 +102,8 @@ pub struct Found {
     pub covered: i64,
     /// Seconds between two scrapes.
     pub interval: i64,
+    /// As in [`Past`].
+    pub succeeded_at: Option<i64>,
 }
 
 /// From the most samples that a window of this many seconds held, which is one more at times.
@@ -131,6 +133,11 @@ pub struct Shown {
     pub max_delayed: Option<f64>,
     /// Knative scales it, and our daemon only looks on.
     pub is_beside_knative: bool,
+    /// Its pods are listed or looked up, and nothing of ours starts or stops them.
+    pub is_only_watched: bool,
+    pub is_paused: bool,
+    /// A signal, a schedule or a budget has a say in its count.
+    pub has_other_rules: bool,
 }
 
 /// One revision's history.
@@ -146,6 +153,8 @@ pub struct Past {
     /// A request's mean in seconds, and the histogram that has it.
     pub duration: Option<(f64, &'static str)>,
     pub shown: Shown,
+    /// Since when its service has had a newer revision, in unix seconds.
+    pub succeeded_at: Option<i64>,
 }
 
 impl Past {
@@ -160,6 +169,7 @@ impl Past {
             excess_burst_capacity: None,
             duration: None,
             shown: Shown::default(),
+            succeeded_at: None,
         }
     }
 
@@ -181,7 +191,12 @@ impl Shown {
                 names::STARTUP => self.startup_seconds = value,
                 names::MAX_DELAYED => self.max_delayed = value,
                 names::KNATIVES_PODS => self.is_beside_knative = true,
+                names::PAUSED => self.is_paused |= value == Some(1.0),
+                names::SIGNAL_PODS | names::SCHEDULED_MIN | names::SCHEDULED_MAX | names::DENIED_PODS => {
+                    self.has_other_rules = true;
+                }
                 names::INFO => {
+                    self.is_only_watched = matches!(stream.label("source"), Some("endpoints" | "dns"));
                     let is_rps = stream.label("metric") == Some(Metric::Rps.name());
                     self.metric = Some(if is_rps { Metric::Rps } else { Metric::Concurrency });
                     self.policy = stream.label("policy").map(str::to_owned);

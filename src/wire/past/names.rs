@@ -11,6 +11,11 @@ pub const BURST_CAPACITY: &str = "burstscale_target_burst_capacity";
 pub const STARTUP: &str = "burstscale_startup_seconds";
 pub const MAX_DELAYED: &str = "burstscale_max_delayed_ratio";
 pub const KNATIVES_PODS: &str = "burstscale_knative_desired_pods";
+pub const PAUSED: &str = "burstscale_paused";
+pub const SIGNAL_PODS: &str = "burstscale_signal_pods";
+pub const SCHEDULED_MIN: &str = "burstscale_schedule_min_scale";
+pub const SCHEDULED_MAX: &str = "burstscale_schedule_max_scale";
+pub const DENIED_PODS: &str = "burstscale_budget_denied_pods";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,6 +70,11 @@ pub static NAMINGS: [Naming; 3] = [
             STARTUP,
             MAX_DELAYED,
             KNATIVES_PODS,
+            PAUSED,
+            SIGNAL_PODS,
+            SCHEDULED_MIN,
+            SCHEDULED_MAX,
+            DENIED_PODS,
         ],
     },
     Naming {

@@ -104,11 +104,13 @@ pub struct Reader<'a> {
     tally: Tally,
     /// That of the first file which gave a request.
     source: Option<Source>,
+    /// Each file's first and last start.
+    spans: Vec<(i64, i64)>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(layout: &'a Layout) -> Self {
-        Self { layout, tally: Tally::new(), source: None }
+        Self { layout, tally: Tally::new(), source: None, spans: Vec::new() }
     }
 
     /// `input` may be gzipped. `name` is for warnings, if it is one of several.
@@ -121,6 +123,8 @@ impl<'a> Reader<'a> {
             Format::Csv => table::read(&head, input, self.layout, &mut self.tally).map(Some),
             _ => log::read(&head, input, format, self.layout, &mut self.tally),
         };
+        let starts = || self.tally.requests[kept_before..].iter().map(|it| it.start as i64);
+        self.spans.extend(starts().min().zip(starts().max()));
         let gave_requests = self.tally.requests.len() > kept_before;
         let source = source.map_err(|error| match format.advice(&head, self.layout) {
             Some(advice) if !gave_requests => anyhow!(advice),
@@ -145,7 +149,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(self) -> Result<Trace> {
-        let Self { layout, mut tally, source } = self;
+        let Self { layout, mut tally, source, spans } = self;
         tally.matches.check(&layout.filter)?;
         let skipped = tally.skipped();
         ensure!(
@@ -162,6 +166,7 @@ impl<'a> Reader<'a> {
         reading.skipped_rows = tally.without_duration.count + tally.connections.count + tally.others.count;
         reading.filtered_out = (!layout.filter.is_empty()).then_some(tally.matches.refused);
         reading.starts_at = Some(Second(earliest / SECOND as i64)).filter(|&it| it >= FIRST_DATE);
+        reading.warnings.extend(reading::doubt_of_a_missing_file(spans, requests.len()));
         reading.warnings.extend(tally.warnings.into_iter().chain(skipped).chain(tally.matches.doubt()));
         Ok(Trace { requests, reading })
     }

@@ -95,6 +95,24 @@ pub(super) fn sampled_durations(requests: &[Request]) -> Vec<u64> {
     durations
 }
 
+/// `spans` has each file's first and last start. A pause between two is doubted if it is a quarter of an hour, and
+/// the files' own pace would have filled it with a hundred requests.
+pub(super) fn doubt_of_a_missing_file(mut spans: Vec<(i64, i64)>, requests: usize) -> Option<String> {
+    spans.sort_unstable();
+    let (mut end, mut longest) = (spans.first()?.1, 0);
+    for &(first, last) in &spans {
+        (end, longest) = (end.max(last), longest.max(first - end));
+    }
+    let usual_gap = seconds((end - spans[0].0 - longest) as u64) / requests as f64;
+    let longest = seconds(longest as u64);
+    (longest >= (100.0 * usual_gap).max(900.0)).then(|| {
+        format!(
+            "no file covers {} between the others, which is simulated as no load; is one missing?",
+            length(longest)
+        )
+    })
+}
+
 impl Reading {
     /// What the requests alone tell.
     pub(super) fn of(requests: &[Request], durations: &[u64]) -> Self {
@@ -168,7 +186,11 @@ impl Reading {
                 "{read}; Envoy, JMeter and others write milliseconds. Set --duration-unit ms, or s to confirm"
             ));
         }
-        (median < PLAUSIBLE_MEDIAN.start).then(|| format!("{read}; if that is wrong, set --duration-unit"))
+        // Caddy's `duration_format` changes the unit, and leaves no trace in the log.
+        let may_be_finer =
+            self.log == Some("Caddy") && unit == Unit::SECOND && median >= PLAUSIBLE_MEDIAN.end;
+        (median < PLAUSIBLE_MEDIAN.start || may_be_finer)
+            .then(|| format!("{read}; if that is wrong, set --duration-unit"))
     }
 
     fn doubt_of_times(&self, requests: &[Request], source: &Source) -> Option<String> {

@@ -38,17 +38,22 @@ impl Skipped {
     }
 }
 
+pub fn check_duration(duration: i64) -> Result<()> {
+    ensure!(
+        (0..=LONGEST_REQUEST_DAYS * DAY).contains(&duration),
+        "a duration of {} s; expected 0 to the limit of {LONGEST_REQUEST_DAYS} day. If it is in another unit, set --duration-unit",
+        duration as f64 / 1e6
+    );
+    Ok(())
+}
+
 impl Tally {
     pub fn new() -> Self {
         Self { earliest: i64::MAX, latest: i64::MIN, ..Self::default() }
     }
 
     pub fn keep(&mut self, start: i64, duration: i64) -> Result<()> {
-        ensure!(
-            (0..=LONGEST_REQUEST_DAYS * DAY).contains(&duration),
-            "a duration of {} s; expected 0 to the limit of {LONGEST_REQUEST_DAYS} day. If it is in another unit, set --duration-unit",
-            duration as f64 / 1e6
-        );
+        check_duration(duration)?;
         (self.earliest, self.latest) = (self.earliest.min(start), self.latest.max(start));
         ensure!(
             self.latest - self.earliest <= LONGEST_SPAN_DAYS * DAY,

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use super::super::{Advice, Finding};
+use super::super::{Advice, Standing};
 use super::words::{self, Table};
 
 /// Whatever it holds stays text.
@@ -44,13 +44,13 @@ pub fn page(all: &[Advice], period: (i64, i64)) -> impl Display {
 }
 
 fn badge(f: &mut Formatter, advice: &Advice) -> fmt::Result {
-    let class = match advice.verdict {
-        Finding::Change => "change",
-        Finding::Keep if words::meets_its_goal(advice) => "keep",
-        Finding::Keep => "missed",
-        Finding::TooThin => "thin",
+    let class = match advice.standing() {
+        Standing::Change => "change",
+        Standing::Fine => "keep",
+        Standing::NoBetterFound | Standing::IdlePods => "missed",
+        Standing::TooThin => "thin",
     };
-    write!(f, r#"<span class="badge {class}">{}</span>"#, words::verdict(advice))
+    write!(f, r#"<span class="badge {class}">{}</span>"#, words::verdict(advice.standing()))
 }
 
 fn table(

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::super::figures::{Both, DELAYED_PER_POD_HOUR, Figures, Gain, Goal};
+use super::super::figures::{Both, DELAYED_PER_POD_HOUR, Figures, Gain};
 use super::super::judge::{BetterPolicy, Judged};
 use super::super::present::Basis;
-use super::super::{Advice, Finding};
+use super::super::{Advice, Finding, Standing};
 use crate::wire::trace::length;
 
 pub const CAVEAT: &str = "A series hides the bursts within a step, so arrivals are made up twice, and each figure is a range \
@@ -96,41 +96,52 @@ pub(in super::super) fn reason(verdict: Finding, judged: &Judged) -> String {
             ];
             Vec::from_iter(told.into_iter().filter(|it| gains.contains(&it.0)).map(|it| it.1)).join(" ")
         }
+        (Finding::TooThin, _) if judged.meets_the_goal() == [true; 2] => format!(
+            "It meets the goal of {goal} on the later history, but delays {} of requests on the earlier. So there is \
+             nothing to judge a change on; read a longer time with --since.",
+            delayed(&judged.earlier)
+        ),
         (Finding::TooThin, _) => format!(
             "It delays {now} of requests, so the goal of {goal} turns on bursts that the series does not show. Give an \
              access log to tune."
         ),
-        _ if Goal(judged.max_delayed).is_met(&judged.present.bursty) => {
-            format!("It meets the goal of {goal} delayed, and {tried}.")
+        _ if judged.meets_the_goal()[1] => format!("It meets the goal of {goal} delayed, and {tried}."),
+        _ => {
+            let bound =
+                judged.settings.max_scale.map(|it| format!(" Its max-scale of {it} is never raised."));
+            let bound = bound.unwrap_or_default();
+            format!("It delays {now} of requests, against a goal of {goal}, but {tried}.{bound}")
         }
-        _ => format!("It delays {now} of requests, against a goal of {goal}, but {tried}."),
     }
 }
 
-pub fn meets_its_goal(advice: &Advice) -> bool {
-    advice.held_out.as_ref().is_some_and(|it| Goal(it.max_delayed).is_met(&it.present.bursty))
-}
-
-pub fn verdict(advice: &Advice) -> &'static str {
-    match advice.verdict {
-        Finding::Change => "change",
-        Finding::Keep if meets_its_goal(advice) => "fine as it is",
-        Finding::Keep => "no better found",
-        Finding::TooThin => "data too thin",
+pub fn verdict(standing: Standing) -> &'static str {
+    match standing {
+        Standing::Change => "change",
+        Standing::NoBetterFound => "no better found",
+        Standing::IdlePods => "idle pods",
+        Standing::Fine => "fine as it is",
+        Standing::TooThin => "data too thin",
     }
 }
 
 pub fn summary(all: &[Advice], (from, until): (i64, i64)) -> String {
-    let count = |verdict| all.iter().filter(|it| it.verdict == verdict).count();
+    let counts = [
+        (Standing::Change, "to change"),
+        (Standing::NoBetterFound, "with delays that no change cures"),
+        (Standing::IdlePods, "with idle pods"),
+        (Standing::Fine, "to keep"),
+        (Standing::TooThin, "with too little data"),
+    ]
+    .map(|(standing, text)| (all.iter().filter(|it| it.standing() == standing).count(), text));
+    let counts = counts.iter().filter(|it| it.0 > 0).map(|(count, text)| format!("{count} {text}"));
     format!(
-        "{} revision{} from {} to {} UTC: {} to change, {} to keep, {} with too little data.",
+        "{} revision{} from {} to {} UTC: {}.",
         all.len(),
         if all.len() == 1 { "" } else { "s" },
         date(from),
         date(until),
-        count(Finding::Change),
-        count(Finding::Keep),
-        count(Finding::TooThin),
+        Vec::from_iter(counts).join(", "),
     )
 }
 
@@ -145,7 +156,7 @@ pub fn ranking(all: &[Advice]) -> Table {
         vec![
             rank.to_string(),
             advice.name.to_string(),
-            verdict(advice).to_owned(),
+            verdict(advice.standing()).to_owned(),
             cell(|it| it.pod_hours),
             cell(|it| it.delayed),
             cell(|it| it.activator_hours),

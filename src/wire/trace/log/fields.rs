@@ -5,6 +5,7 @@ use jiff::fmt::strtime::BrokenDownTime;
 
 use super::{Entry, quoted};
 use crate::wire::trace::reading::Source;
+use crate::wire::trace::tally::check_duration;
 use crate::wire::trace::values::{date_time, instant, is_no_duration};
 use crate::wire::trace::{Layout, Unit};
 
@@ -33,6 +34,10 @@ impl<'a> Fields<'a> {
         self.source.seen.has_fractional_time |= time % 1_000_000 != 0;
         let Some(text) = entry.duration else { return Ok((time, None)) };
         let duration = self.duration(text, time).with_context(|| format!("cannot read {}", quoted(text)))?;
+        // In a known layout that is a WebSocket or the like, and no sign of a wrong unit for the whole file.
+        if self.source.log.is_some() && self.given_duration.is_none() {
+            duration.map(check_duration).transpose()?;
+        }
         Ok((time, duration))
     }
 

@@ -153,6 +153,7 @@ fn what_is_no_request_is_counted_and_shown() {
         (Nginx, log("\u{1b}[2J reloading"), INGRESS, r#""\u{1b}[2J reloading""#),
         (Nginx, log(&INGRESS.replace("<local>", "noon")), INGRESS, "cannot read \"noon\""),
         (Nginx, log(COMBINED), INGRESS, "no duration"),
+        (Nginx, log(&INGRESS.replace("<s>", "90000.000")), INGRESS, "a duration of 90000 s"),
         (Envoy, tcp, ENVOY, "connections"),
         (Envoy, log(&ENVOY.replace(" 0 5 ", " 5 ")), ENVOY, "no request"),
         (Alb, log(&ALB.replace("<s>", "-1")), ALB, "no duration"),
@@ -161,6 +162,17 @@ fn what_is_no_request_is_counted_and_shown() {
         let shown = reading.warnings.concat();
         assert!(reading.skipped_rows == 3 && shown.contains("3 of 6") && shown.contains(warning), "{shown}");
     }
+}
+
+#[test]
+fn a_missing_file_and_another_unit_of_caddys_are_doubted() {
+    let warnings =
+        |format, files: &[&[u8]]| read(format, files, &Layout::default()).unwrap().reading.warnings;
+    let (today, tomorrow) = (b"start,duration\n0.5,1\n9.5,1\n", b"start,duration\n86409.5,1\n86411,1\n");
+    assert!(warnings(Csv, &[tomorrow, today]).concat().contains("no file covers 24 h"));
+    assert_eq!(warnings(Csv, &[today, b"start,duration\n60.5,1\n"]), [""; 0]);
+    let in_milliseconds = log(&CADDY.replace("<s>", "<ms>"));
+    assert!(warnings(Jsonl, &[in_milliseconds.as_bytes()]).concat().contains("--duration-unit"));
 }
 
 #[test]
