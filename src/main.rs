@@ -25,7 +25,6 @@ mod kubernetes;
 mod local;
 mod net;
 mod policy;
-#[cfg(not(fuzzing))]
 mod proxy;
 mod revision;
 mod sample;

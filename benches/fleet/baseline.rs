@@ -53,7 +53,7 @@ impl Baseline {
         let mut workers = Vec::new();
         for share in pods.chunks(pods.len().div_ceil(processes)) {
             let mut worker = Worker::spawn("baseline")?;
-            pin(worker.pid(), Core::Scrapers)?;
+            pin(worker.pid(), Core::Measured)?;
             worker.ask(&serde_json::to_string(share)?)?;
             workers.push(worker);
         }

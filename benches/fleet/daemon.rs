@@ -42,7 +42,7 @@ struct Shard {
 impl Daemon {
     pub fn start(program: &Path, fleet: &Fleet, shards: usize) -> Result<Self> {
         let shard = |index: usize| {
-            let mut command = Core::Scrapers.command(program)?;
+            let mut command = Core::Measured.command(program)?;
             command.env("BURSTSCALE_SHARD__INDEX", index.to_string());
             command.env("BURSTSCALE_SHARD__COUNT", shards.to_string());
             Ok(command)
@@ -52,7 +52,7 @@ impl Daemon {
 
     /// With further revisions that have no pods.
     pub fn with_idle(program: &Path, fleet: &Fleet, at_zero: usize) -> Result<Self> {
-        Self::run([Core::Scrapers.command(program)?], &config(fleet, at_zero)?)
+        Self::run([Core::Measured.command(program)?], &config(fleet, at_zero)?)
     }
 
     /// On every core.
@@ -62,7 +62,7 @@ impl Daemon {
 
     /// Returns once it has listed the cluster.
     pub fn discovering(program: &Path, cluster: &Cluster) -> Result<Self> {
-        let mut command = Core::Scrapers.command(program)?;
+        let mut command = Core::Measured.command(program)?;
         command.env("KUBECONFIG", cluster.kubeconfig()).env_remove("HTTPS_PROXY").env_remove("https_proxy");
         let (daemon, start) =
             (Self::run([command], "listen: 127.0.0.1:0\nkubernetes: {knative: true}\n")?, Instant::now());

@@ -3,6 +3,7 @@
 
 mod baseline;
 mod cluster;
+#[path = "../support/cores.rs"]
 mod cores;
 mod daemon;
 mod measure;

@@ -69,7 +69,7 @@ impl Fleet {
             let mut worker = Worker::spawn("mock")?;
             // That page is for a daemon which has every core.
             if served != Served::ManyEngines {
-                pin(worker.pid(), Core::Fleet)?;
+                pin(worker.pid(), Core::Others)?;
             }
             let port: u16 = worker.ask(&serde_json::to_string(&share)?)?.parse()?;
             addresses.extend(share.pods.map(|pod| SocketAddr::from((pod_ip(pod), port))));

@@ -3,6 +3,7 @@
 
 mod cold;
 #[path = "../support/cores.rs"]
+#[allow(dead_code, reason = "each benchmark uses a part of it")]
 mod cores;
 mod events;
 mod http;

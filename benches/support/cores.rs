@@ -1,7 +1,7 @@
 //! What is measured gets one core, and its clients and servers another. Left alone, the kernel puts a
 //! process that the measured one has woken on that one's own core.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,6 +9,15 @@ use anyhow::{Context, Result, ensure};
 pub enum Core {
     Measured,
     Others,
+}
+
+impl Core {
+    /// A program that sees only this core from its start, and sizes its threads by that.
+    pub fn command(self, program: &Path) -> Result<Command> {
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", &number(self)?]).arg(program);
+        Ok(command)
+    }
 }
 
 /// Moves every thread of the process, and so those that it starts later.

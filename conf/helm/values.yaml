@@ -62,6 +62,10 @@ tls:
   # The names under which clients reach workloads through the activators, such as "*.shop.svc". With any, the
   # activators speak only TLS, to clients and to every pod.
   requestNames: []
+  # Every listener serves plain HTTP too, and asks for no client certificate. For turning TLS on under traffic.
+  allowPlain: false
+  # A Secret whose key `ca.crt` is trusted in place of that in the certificates' own. To change the CA, it holds both.
+  caSecret: ""
 
 # A Secret that you make, whose key `token` the API then wants. Empty for none.
 apiTokenSecret: ""

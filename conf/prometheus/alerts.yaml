@@ -296,7 +296,7 @@ groups:
             running, but a restart would fail.
           runbook_url: docs/alerts.md#burstscaleconfigreloadfailed
 
-      # These two match any job, so that they cover activators and sidecars too.
+      # These three match any job, so that they cover activators and sidecars too.
       - alert: BurstscaleCertificateExpiring
         expr: min by (job, file) (burstscale_tls_expiry_timestamp_seconds) - time() < 6 * 3600
         for: 5m
@@ -321,6 +321,18 @@ groups:
             {{ $labels.file }} cannot be used by {{ $value }} of the processes in the job {{ $labels.job }}.
             They keep what it held before, which a restart would lose.
           runbook_url: docs/alerts.md#burstscalerenewalfailed
+
+      - alert: BurstscaleActivatorCutOff
+        expr: count by (job) (burstscale_activator_connected_daemons == 0)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: An activator reaches no daemon.
+          description: >-
+            No daemon hears from {{ $value }} of the activators in the job {{ $labels.job }}.
+            Their routes go out of date, and the requests that they hold wake nothing.
+          runbook_url: docs/alerts.md#burstscaleactivatorcutoff
 
       - alert: BurstscaleRecordingFailing
         expr: count(burstscale_recording_failing == 1)

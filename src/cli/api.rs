@@ -28,12 +28,14 @@ const LARGEST_ANSWER: usize = 64 << 20;
 #[derive(Clone)]
 pub struct Address {
     url: Url,
-    has_a_scheme: bool,
+    /// What it means with TLS, if it has no scheme. `url` has lost a port of 80.
+    secure: Option<Url>,
 }
 
 impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
-        Ok(Self { url: client::server_url(text)?, has_a_scheme: text.contains("://") })
+        let secure = (!text.contains("://")).then(|| client::server_url(&format!("https://{text}")));
+        Ok(Self { url: client::server_url(text)?, secure: secure.transpose()? })
     }
 }
 
@@ -67,8 +69,8 @@ impl Args {
         let (mut url, tls) = (address.url.clone(), self.hop.to_daemon(self.hop.own())?);
         ensure!(tls.is_some() || self.hop.own().is_none(), "--client-cert takes --daemon-ca");
         if tls.is_some() && url.scheme() == "http" {
-            ensure!(!address.has_a_scheme, "--daemon: http:// is plain, but --daemon-ca asks for TLS");
-            let _ = url.set_scheme("https");
+            url =
+                address.secure.clone().context("--daemon: http:// is plain, but --daemon-ca asks for TLS")?;
         }
         Ok(Api { url, tls, token: self.token()? })
     }

@@ -144,8 +144,13 @@ fn read(item: Value, cluster: &Arc<Cluster>) -> Result<RevisionConfig> {
     );
     let (action, hosts) =
         (if is_local { Action::Scale } else { Action::Observe }, is_routed.then_some(hosts));
+    let is_https = match &discovery {
+        Discovery::Endpoints(all, _) => all.iter().any(Endpoint::is_https),
+        Discovery::Dns(it, _) => it.is_https(),
+        Discovery::Local(_) => false,
+    };
     let spec = Spec {
-        id: Some(id.clone()),
+        id: is_https.then(|| id.clone()),
         service,
         load_source,
         scrape_timeout: table.get("scrape-timeout", SCRAPE_TIMEOUT)?.unwrap_or(Spec::USUAL_SCRAPE_TIMEOUT),

@@ -166,4 +166,12 @@ mod tests {
             assert!(error.contains(cause), "{config}: {error}");
         }
     }
+
+    #[test]
+    fn only_a_revision_with_https_has_a_spec_of_its_own() {
+        let revisions = [("a", "http"), ("b", "http"), ("c", "https")]
+            .map(|(name, scheme)| serde_json::json!({"name": name, "endpoints": [format!("{scheme}://127.0.0.1:1")]}));
+        let all = crate::config::Config::of(serde_json::json!({"revisions": revisions})).unwrap().revisions;
+        assert!(all[0].spec == all[1].spec && all[2].spec.id.as_ref() == Some(&all[2].id));
+    }
 }

@@ -63,13 +63,15 @@ impl Daemon {
 
         let own_series = OwnSeries::install()?;
         OwnSeries::export_shard(config.shard);
-        let (clock, client) = (Clock::anchored_now(), Arc::new(Client::new(open_files::raise_limit())));
+        let (open_files, stop) = (open_files::raise_limit(), CancellationToken::new());
+        let (workers, _workers) =
+            (Workers::start(config.workers, &stop).context("workers")?, stop.drop_guard());
+        let clock = Clock::anchored_now();
+        let client = Arc::new(Client::new(open_files.saturating_sub(workers.open_files())));
         client.prometheus.store(config.prometheus.clone().into());
         client.pod_tls.store(credentials.pods);
         let hub = config.activators.is_some().then(|| Arc::new(Hub::new()));
         let (recorder, recording) = config.record.clone().map(Recorder::start).transpose()?.unzip();
-        let stop = CancellationToken::new();
-        let (workers, _workers) = (Workers::start(config.workers, &stop)?, stop.drop_guard());
         let budgets = Arc::new(Budgets::default());
         declare(&budgets, &config.cluster);
         let registry = start_registry(

@@ -13,6 +13,8 @@ use crate::revision::RevisionId;
 
 /// Unless the config asks for more. Each wakes 50 times a second, so more would cost more than the largest fleet needs.
 const MOST_WORKERS: usize = 8;
+/// What a runtime keeps open.
+const FILES_EACH: usize = 4;
 
 pub struct Workers(Vec<Handle>);
 
@@ -31,6 +33,10 @@ impl Workers {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let count = count.map_or(cores.min(MOST_WORKERS), |count| count.get().into());
         (0..count).map(start).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub fn open_files(&self) -> usize {
+        FILES_EACH * self.0.len()
     }
 
     pub fn owner_of(&self, id: &RevisionId) -> &Handle {

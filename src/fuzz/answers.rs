@@ -26,8 +26,7 @@ pub const ANSWERS: Target = Target {
     },
     check: |answer| {
         let (content_type, body) = whole_answer(answer)?;
-        let read = RUNTIME.with(|runtime| runtime.block_on(by_hyper(answer)));
-        assert_eq!(read.unwrap(), (StatusCode::OK, content_type.to_vec(), body.to_vec()));
+        assert_eq!(by_hyper(answer).unwrap(), (StatusCode::OK, content_type.to_vec(), body.to_vec()));
         Some(())
     },
 };
@@ -45,7 +44,7 @@ pub const BODIES: Target = Target {
         let body = streamed(answer, usize::MAX);
         assert_eq!(streamed(answer, 1 + answer.len() % 7), body, "it depends on the reads");
         let body = body?;
-        let (status, _, read) = RUNTIME.with(|it| it.block_on(by_hyper(&without_trailers(answer)))).unwrap();
+        let (status, _, read) = by_hyper(&without_trailers(answer)).unwrap();
         assert_eq!((status, read), (StatusCode::OK, body));
         Some(())
     },
@@ -73,7 +72,11 @@ fn without_trailers(answer: &[u8]) -> Vec<u8> {
 }
 
 /// The status, content type and body, of an answer after which the connection can be used again.
-async fn by_hyper(answer: &[u8]) -> anyhow::Result<(StatusCode, Vec<u8>, Vec<u8>)> {
+pub fn by_hyper(answer: &[u8]) -> anyhow::Result<(StatusCode, Vec<u8>, Vec<u8>)> {
+    RUNTIME.with(|runtime| runtime.block_on(exchange(answer)))
+}
+
+async fn exchange(answer: &[u8]) -> anyhow::Result<(StatusCode, Vec<u8>, Vec<u8>)> {
     let (ours, mut pods) = tokio::io::duplex(answer.len() + 1024);
     let pod = async {
         pods.read_u8().await?;

@@ -35,7 +35,7 @@ pub const RECORDINGS: Target = Target {
 "#;
         let by_the_daemon =
             include_str!("../../tests/data/recordings/v1.jsonl").split_inclusive('\n').take(12);
-        texts(&[by_hand, &String::from_iter(by_the_daemon)])
+        texts(&[by_hand, &String::from_iter(by_the_daemon.filter(|it| !it.contains("checkout")))])
     },
     check: |text| {
         let history = |duration| {

@@ -11,6 +11,7 @@ mod history;
 #[allow(dead_code, clippy::duplicate_mod, reason = "the build for fuzzing has no `kubernetes`")]
 mod label_selector;
 mod pages;
+mod relays;
 mod selectors;
 mod stats;
 mod traces;
@@ -22,13 +23,15 @@ struct Target {
     check: fn(&[u8]) -> Option<()>,
 }
 
-const TARGETS: [Target; 12] = [
+const TARGETS: [Target; 14] = [
     stats::PROTOBUF,
     stats::TEXT,
     stats::REPORTS,
     pages::PAGES,
     answers::ANSWERS,
     answers::BODIES,
+    relays::REQUESTS,
+    relays::RESPONSES,
     selectors::OF_SERIES,
     selectors::OF_PODS,
     traces::LOGS,

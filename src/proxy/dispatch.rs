@@ -89,9 +89,14 @@ impl Dispatch {
                 let seat = self.acquire(&mut ticket, client_gone).await?;
                 let waited = arrived.elapsed();
                 is_at_a_pod = true;
-                let sent = request.send(seat.upstream(), connect_timeout).await;
+                let mut sent = request.send(seat.upstream(), connect_timeout).await;
                 // A sidecar has no other pod to turn to.
                 if role == Role::Activator && !request.has_failed() {
+                    if sent.as_ref().is_ok_and(|it| O::status(it) == (StatusCode::BAD_REQUEST, true)) {
+                        let pod = Some(seat.upstream().address);
+                        let failure = tls::Failure::plain_to_a_tls_port().noted(tls::Side::Client, pod);
+                        sent = Err(Failed::NotTaken(failure.into()));
+                    }
                     let verdict = verdict_on(sent.as_ref().map(O::status));
                     seat.record(verdict);
                     if verdict == Verdict::Refused && request.is_repeatable() {

@@ -6,11 +6,11 @@ use http::header::{CONNECTION, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHOR
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
 
+pub use crate::net::tls::refusal::NOT_TAKEN;
+
 /// `activator` on a request that one has counted already.
 pub const PROXIED_BY: HeaderName = HeaderName::from_static("k-proxy-request");
 pub const ACTIVATOR: HeaderValue = HeaderValue::from_static("activator");
-/// On a sidecar's refusal to an activator: the app has not seen the request, so another pod may have it.
-pub const NOT_TAKEN: HeaderName = HeaderName::from_static("burstscale-not-taken");
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");

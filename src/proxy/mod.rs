@@ -4,7 +4,7 @@
 pub mod activator;
 mod body;
 mod dispatch;
-mod fast_path;
+pub mod fast_path;
 mod gate;
 mod headers;
 mod limiter;

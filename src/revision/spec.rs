@@ -89,7 +89,7 @@ pub enum Mesh {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
-    /// Whose name the pods' certificates bear. Knative's pods are never scraped over TLS, and have none.
+    /// Whose name the pods' certificates bear. `None` for plain pods, so that equal specs can be shared.
     pub id: Option<RevisionId>,
     pub source: Source,
     pub action: Action,

@@ -75,12 +75,14 @@ impl Client {
         let claim = connection.claim.get_or_insert_with(|| self.budget.claim());
         let keeps = self.budget.keeps(claim);
         let _passing = if claim.has_permit() { None } else { Some(self.budget.in_passing(hangs).await?) };
-        let (mut redirects, mut moved_to) = (0, connection.moved_to.take());
+        let (mut redirects, mut moved_to, mut could_keep) = (0, connection.moved_to.take(), false);
         let load = loop {
             let endpoint = moved_to.as_deref().unwrap_or(endpoint);
             let read = match endpoint.address().filter(|_| !endpoint.is_https()) {
                 Some(address) if !keeps && connection.socket.is_none() => {
-                    one_off::scrape(address, endpoint, wanted).await
+                    let scraped = one_off::scrape(address, endpoint, wanted).await;
+                    could_keep = scraped.could_keep;
+                    scraped.load
                 }
                 Some(address) => scrape_socket(address, endpoint, wanted, &mut connection.socket).await,
                 // Boxed, so that the usual case does not carry this one's size.
@@ -109,8 +111,8 @@ impl Client {
         connection.moved_to = moved_to.filter(|_| load.is_ok());
         let has_none =
             connection.socket.is_none() && connection.secure.is_none() && connection.pool.is_none();
-        // A pod that answers on a connection for one scrape keeps its rank.
-        if has_none && (keeps || load.is_err()) {
+        // A pod that has no use for a kept connection must not count among those that share them.
+        if has_none && !(could_keep && load.is_ok()) {
             connection.claim = None;
         } else if !keeps {
             if let Some(socket) = connection.socket.take() {

@@ -8,7 +8,12 @@ use crate::sample::{Failure, Reason};
 
 pub fn failure(error: &(dyn Error + 'static)) -> Failure {
     if let Some(failure) = tls::Failure::within(error) {
-        return Failure::new(Reason::Tls, failure.to_string());
+        let reason = match failure.reason {
+            tls::Reason::HungUp => Reason::Reset,
+            tls::Reason::Timeout => Reason::Timeout,
+            _ => Reason::Tls,
+        };
+        return Failure::new(reason, failure.to_string());
     }
     let reason = causes(error).find_map(reason).unwrap_or(Reason::Reset);
     Failure::new(reason, causes(error).last().unwrap_or(error).to_string())

@@ -17,18 +17,18 @@ use super::plain::{self, Answer, FirstRead};
 use crate::revision::Endpoint;
 use crate::sample::PodLoad;
 
-pub async fn scrape(
-    address: SocketAddr,
-    endpoint: &Endpoint,
-    wanted: &Wanted<'_>,
-) -> Result<PodLoad, Unread> {
-    match ask(address, endpoint, wanted).await.map_err(|error| failure(&error))? {
-        Answer::Read(load, _) => load,
-        Answer::Unanswered(failure) => Err(failure.into()),
-    }
+pub struct Scraped {
+    pub load: Result<PodLoad, Unread>,
+    /// The pod would have taken another request on the connection.
+    pub could_keep: bool,
 }
 
-async fn ask(address: SocketAddr, endpoint: &Endpoint, wanted: &Wanted<'_>) -> io::Result<Answer> {
+pub async fn scrape(address: SocketAddr, endpoint: &Endpoint, wanted: &Wanted<'_>) -> Scraped {
+    let scraped = ask(address, endpoint, wanted).await;
+    scraped.unwrap_or_else(|error| Scraped { load: Err(failure(&error).into()), could_keep: false })
+}
+
+async fn ask(address: SocketAddr, endpoint: &Endpoint, wanted: &Wanted<'_>) -> io::Result<Scraped> {
     let mut socket = begin_connecting(address)?;
     yield_now().await;
     let request = plain::request(endpoint, wanted);
@@ -42,12 +42,18 @@ async fn ask(address: SocketAddr, endpoint: &Endpoint, wanted: &Wanted<'_>) -> i
     }
     let registered = tokio::net::TcpStream::from_std;
     // Boxed, so that the usual case does not carry their size.
-    Ok(match first {
-        Some(FirstRead::Whole(load)) => Answer::Read(load.map_err(Unread::from), None),
+    let answer = match first {
+        Some(FirstRead::Whole(load)) => {
+            return Ok(Scraped { load: load.map_err(Unread::from), could_keep: true });
+        }
         Some(FirstRead::Other(beginning)) => {
             Box::pin(plain::read_on(registered(socket)?, beginning, wanted)).await
         }
         None => Box::pin(plain::exchange(registered(socket)?, &request.as_bytes()[sent..], wanted)).await,
+    };
+    Ok(match answer {
+        Answer::Read(load, socket) => Scraped { load, could_keep: socket.is_some() },
+        Answer::Unanswered(failure) => Scraped { load: Err(failure.into()), could_keep: false },
     })
 }
 
@@ -96,7 +102,7 @@ mod tests {
     async fn load_at(address: SocketAddr) -> Result<f64, Reason> {
         let spec = Spec::new(Source::Endpoints, definition("", "", 0)).unwrap();
         let endpoint = Endpoint::of_pod(address, "/metrics").unwrap();
-        let read = scrape(address, &endpoint, &Wanted { spec: &spec, tap: None }).await;
+        let read = scrape(address, &endpoint, &Wanted { spec: &spec, tap: None }).await.load;
         read.map(|it| it.total.concurrency).map_err(|it| it.failure.reason)
     }
 
@@ -121,6 +127,30 @@ mod tests {
             };
             let (load, _) = tokio::join!(biased; load_at(listener.local_addr().unwrap()), pod);
             assert_eq!(load, Ok(7.0), "{early}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_pod_that_closes_its_connections_has_no_use_for_a_kept_one() {
+        let spec = Spec::new(Source::Endpoints, definition("", "", 0)).unwrap();
+        for (version, expected) in [("1.1", true), ("1.0", false)] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let address = listener.local_addr().unwrap();
+            let (endpoint, wanted) =
+                (Endpoint::of_pod(address, "/").unwrap(), Wanted { spec: &spec, tap: None });
+            let pod = async {
+                let (mut socket, _) = listener.accept().await.unwrap();
+                let body = Stat { concurrency: 7.0, ..Stat::default() }.encode_to_vec();
+                let head = format!(
+                    "HTTP/{version} 200 OK\r\nContent-Type: protobuf\r\nContent-Length: {}\r\n\r\n",
+                    body.len()
+                );
+                socket.read_u8().await.unwrap();
+                socket.write_all(&[head.as_bytes(), &body].concat()).await.unwrap();
+                socket
+            };
+            let (scraped, _) = tokio::join!(scrape(address, &endpoint, &wanted), pod);
+            assert_eq!((scraped.load.is_ok(), scraped.could_keep), (true, expected), "{version}");
         }
     }
 

@@ -64,11 +64,32 @@ impl Tracked {
                 (self.status.load, self.status.answered_at) = (Some(load.total), Some(now));
             }
             Err(failure) => {
-                if !is_excused {
+                // A pod that shows a bad certificate is alive, and may have as much load as the others.
+                if !is_excused && failure.reason != Reason::Tls {
                     self.readiness.failed();
                 }
                 (self.status.last_error, self.status.failed_at) = (Some(failure), Some(now));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::revision::Endpoint;
+
+    #[test]
+    fn a_pod_whose_certificate_fails_stays_ready_and_one_that_is_gone_does_not() {
+        let endpoint = Endpoint::of_pod(([127, 0, 0, 1], 1).into(), "/").unwrap();
+        let pod = Pod { name: "a".into(), endpoint, ready_since: None, request_port: None, app_port: None };
+        let client = Client::new(1024);
+        let is_ready_after = |reason| {
+            let mut tracked = Tracked::new(&pod);
+            tracked.note(Second(0), Ok(PodLoad::default()), &client);
+            (1..60).for_each(|it| tracked.note(Second(it), Err(Failure::new(reason, "")), &client));
+            tracked.ready_since(&pod).is_some()
+        };
+        assert_eq!([Reason::Tls, Reason::Refused].map(is_ready_after), [true, false]);
     }
 }

@@ -65,6 +65,10 @@ label or a selector, the release joins it, so that two releases do not take each
 {{- $_ := set $container "volumeMounts" (append ($container.volumeMounts | default list) $mount) -}}
 {{- end -}}
 
+{{- define "burstscale.ca" -}}
+/etc/burstscale-{{ if .Values.tls.caSecret }}ca{{ else }}tls{{ end }}/ca.crt
+{{- end -}}
+
 {{/* The daemon's config file, as JSON. */}}
 {{- define "burstscale.config" -}}
 {{- $values := .Values -}}
@@ -107,11 +111,12 @@ label or a selector, the release joins it, so that two releases do not take each
     {{- if hasKey $config . -}}{{- fail (printf "config.%s: the chart sets it, with tls.enabled" .) -}}{{- end -}}
   {{- end -}}
   {{- $own := dict "cert" "/etc/burstscale-tls/tls.crt" "key" "/etc/burstscale-tls/tls.key" -}}
-  {{- $mutual := merge (dict "ca" "/etc/burstscale-tls/ca.crt") $own -}}
+  {{- $mutual := merge (dict "ca" (include "burstscale.ca" .)) $own -}}
+  {{- if $values.tls.allowPlain -}}{{- $_ := set $own "allow-plain" true -}}{{- end -}}
   {{- $_ := merge $config (dict "tls" $own "pod-tls" $mutual) -}}
-  {{- with $config.activators -}}{{- $_ := set . "tls" $mutual -}}{{- end -}}
-{{- else if or $values.tls.issuerRef $values.tls.requestNames -}}
-  {{- fail "tls.issuerRef and tls.requestNames take tls.enabled" -}}
+  {{- with $config.activators -}}{{- $_ := set . "tls" (ternary $own $mutual $values.tls.allowPlain) -}}{{- end -}}
+{{- else if compact (values $values.tls) -}}
+  {{- fail "the other values under tls take tls.enabled" -}}
 {{- end -}}
 {{- if and $values.tls.requestNames (not $values.activators.enabled) -}}
   {{- fail "tls.requestNames takes activators.enabled" -}}

@@ -8,12 +8,19 @@
 {{- end -}}
 {{- if .Values.tls.enabled -}}
   {{- include "burstscale.mount" (list $deployment.spec.template.spec "tls" (print (include "burstscale.name" .) "-activator-tls")) -}}
-  {{- $files := dict "daemon-ca" "ca.crt" "client-cert" "tls.crt" "client-key" "tls.key" -}}
+  {{- with .Values.tls.caSecret -}}
+    {{- include "burstscale.mount" (list $deployment.spec.template.spec "ca" .) -}}
+  {{- end -}}
+  {{- $ca := include "burstscale.ca" . -}}
+  {{- $cert := "/etc/burstscale-tls/tls.crt" -}}
+  {{- $key := "/etc/burstscale-tls/tls.key" -}}
+  {{- $files := dict "daemon-ca" $ca "client-cert" $cert "client-key" $key -}}
   {{- if .Values.tls.requestNames -}}
-    {{- $_ := merge $files (dict "tls-cert" "tls.crt" "tls-key" "tls.key" "pod-ca" "ca.crt") -}}
+    {{- $_ := merge $files (dict "tls-cert" $cert "tls-key" $key "pod-ca" $ca) -}}
+    {{- if .Values.tls.allowPlain -}}{{- $args = append $args "--allow-plain" -}}{{- end -}}
   {{- end -}}
   {{- range $flag, $file := $files -}}
-    {{- $args = append $args (printf "--%s=/etc/burstscale-tls/%s" $flag $file) -}}
+    {{- $args = append $args (printf "--%s=%s" $flag $file) -}}
   {{- end -}}
 {{- end -}}
 {{- $_ := set $container "args" $args -}}

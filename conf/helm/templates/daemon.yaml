@@ -44,6 +44,7 @@
 
 {{- if .Values.tls.enabled -}}
   {{- include "burstscale.mount" (list $pod "tls" (print $name "-tls")) -}}
+  {{- with .Values.tls.caSecret -}}{{- include "burstscale.mount" (list $pod "ca" .) -}}{{- end -}}
   {{- /* Plain probes would work too. `burstscale knative` learns from this how to ask the pods. */ -}}
   {{- range pick $container "readinessProbe" "livenessProbe" -}}{{- $_ := set .httpGet "scheme" "HTTPS" -}}{{- end -}}
 {{- end -}}

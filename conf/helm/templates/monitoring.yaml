@@ -13,16 +13,23 @@
   {{- range $objects -}}
     {{- $endpoint := first (.spec.endpoints | default .spec.podMetricsEndpoints) -}}
     {{- $isTheDaemons := eq .kind "ServiceMonitor" -}}
-    {{- if or $.Values.tls.requestNames (and $isTheDaemons $.Values.tls.enabled) -}}
+    {{- $isTheSidecars := eq .metadata.name "burstscale-sidecar" -}}
+    {{- if and $.Values.tls.enabled (or $isTheDaemons $isTheSidecars $.Values.tls.requestNames) -}}
       {{- $serverName := printf "%s%s.%s.svc" $name (trimPrefix "burstscale" .metadata.name) $.Release.Namespace -}}
-      {{- $tls := dict "ca" (dict "secret" (dict "name" $secret "key" "ca.crt")) "serverName" $serverName -}}
-      {{- if eq .metadata.name "burstscale-sidecar" -}}
+      {{- $ca := dict "secret" (dict "name" ($.Values.tls.caSecret | default $secret) "key" "ca.crt") -}}
+      {{- $tls := dict "ca" $ca "serverName" $serverName -}}
+      {{- if $isTheSidecars -}}
         {{- /* A monitor has one name for all of its pods, and a sidecar may want a client certificate. */ -}}
         {{- $_ := set $tls "serverName" "burstscale-sidecar" -}}
         {{- $_ := set $tls "cert" (dict "secret" (dict "name" $secret "key" "tls.crt")) -}}
         {{- $_ := set $tls "keySecret" (dict "name" $secret "key" "tls.key") -}}
+        {{- $byPod := dict "action" "replace" "sourceLabels" (list "__meta_kubernetes_pod_annotation_burstscale_scheme") -}}
+        {{- $_ := merge $byPod (dict "regex" "https" "targetLabel" "__scheme__" "replacement" "https") -}}
+        {{- $_ := set $endpoint "relabelings" (append $endpoint.relabelings $byPod) -}}
+      {{- else -}}
+        {{- $_ := set $endpoint "scheme" "https" -}}
       {{- end -}}
-      {{- $_ := merge $endpoint (dict "scheme" "https" "tlsConfig" $tls) -}}
+      {{- $_ := set $endpoint "tlsConfig" $tls -}}
     {{- end -}}
     {{- if and $isTheDaemons $.Values.apiTokenSecret -}}
       {{- $_ := set $endpoint "authorization" (dict "credentials" (dict "name" $.Values.apiTokenSecret "key" "token")) -}}

@@ -106,7 +106,7 @@ impl World {
                 [] => {}
                 [d] if last.daemon == Some(d) => checks.writers[r].seen_at = now,
                 [d] => {
-                    checks.count("changes of writer");
+                    checks.count(if last.daemon.is_some() { "changes of writer" } else { "first writers" });
                     checks.writers[r] = Writer { daemon: Some(d), since: now, seen_at: now };
                 }
                 _ => checks.fail(format!("two writers: {writers:?} may write app {r}")),

@@ -1,7 +1,7 @@
 //! Seeded schedules of faults, against the product's own rules in a modelled cluster. See docs/testing.md.
 //!
 //! `api`, `activator` and `traffic` are the surroundings. `campaign`, `owner` and `writer` stand where a daemon's
-//! tasks do, and only carry messages to and from the rules. `checks` has what must hold.
+//! tasks do: they call the same rules, but are not the same code. `checks` has what must hold.
 
 mod activator;
 mod api;
@@ -37,6 +37,7 @@ fn seeds() -> Range<u64> {
 #[test]
 fn every_check_holds_under_each_schedule() {
     let (mut failures, mut totals, mut longest) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+    assert!(!seeds().is_empty(), "{VARIABLE} names no seed");
     for seed in seeds() {
         let world =
             std::panic::catch_unwind(|| World::run(seed)).unwrap_or_else(|_| panic!("{VARIABLE}={seed}"));

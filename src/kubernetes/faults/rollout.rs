@@ -25,7 +25,9 @@ impl World {
         };
         let to = match kind {
             Kind::Faults | Kind::Budget => from,
-            Kind::Upgrade if rng.bool() => from,
+            Kind::Upgrade if from == 1 || rng.bool() => from,
+            // An older daemon without shards is taken for another install than any shard's.
+            Kind::Upgrade => rng.u32(2..=MOST_SHARDS),
             _ => (from + rng.u32(0..MOST_SHARDS - 1)) % MOST_SHARDS + 1,
         };
         // The daemon without shards has the Deployment of any of them, or one of its own.
@@ -84,8 +86,10 @@ impl World {
             world.fill(place);
         });
         self.within(stop, move |world| {
-            world.checks.last_step = world.checks.last_step.max(world.now);
-            old.into_iter().for_each(|d| world.end_daemon(d, true));
+            if let Some(d) = old {
+                world.checks.last_step = world.checks.last_step.max(world.now);
+                world.end_daemon(d, true);
+            }
         });
     }
 

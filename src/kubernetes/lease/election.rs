@@ -195,11 +195,14 @@ impl Election {
         let others = self.seen.iter().filter(|(index, _)| is_a_list && **index != self.own.index());
         let others = others.filter(|(_, seen)| !seen.record.is_retired()).filter_map(|(&index, seen)| {
             let (Seen { record, since, is_deleted }, lasts) = (seen, self.lasts(seen));
-            // Another replica takes a Lease within a look. A pod that is replaced needs time to start, and a silent one
-            // would then write without looking at us.
-            let vacant_for = if record.statement.is_some() { lasts / 3 } else { lasts };
+            // A pod that is replaced needs time to start. A silent successor would write without looking at us, so it
+            // gets longer, and also two looks in which to take a Lease that has run out.
+            let (vacant_for, lapsed_for) = match record.statement {
+                Some(_) => (lasts / 3, Duration::ZERO),
+                None => (lasts, self.interval() * 2),
+            };
             let is_present = match record.holder {
-                Some(_) => asked_at < *since + lasts + self.interval() * 2,
+                Some(_) => asked_at < *since + lasts + lapsed_for,
                 None => asked_at < *since + vacant_for && is_recent(record, wall),
             };
             (is_present || !is_deleted).then(|| Peer {

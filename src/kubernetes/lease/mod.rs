@@ -27,7 +27,7 @@ use crate::clock::Clock;
 use crate::config::KubernetesConfig;
 use crate::revision::Shard;
 use election::{Election, Look};
-use record::{Index, Record, index_of, name_of};
+use record::{Index, Record, Selection, index_of, name_of};
 
 const LEADER: &str = "burstscale_leader";
 const RESIZING: &str = "burstscale_resizing";
@@ -37,6 +37,7 @@ const LIST_AGAIN: Duration = Duration::from_secs(60);
 pub struct Leadership {
     api: Api<Lease>,
     install: String,
+    selection: Selection,
     shard: Shard,
     name: String,
     identity: String,
@@ -55,6 +56,7 @@ impl Leadership {
         Self {
             api: Api::namespaced(client, &namespace),
             install: config.lease_name.clone(),
+            selection: Selection::of(config),
             shard,
             name: name_of(&config.lease_name, shard.index()),
             identity: format!("{host}_{:016x}", fastrand::u64(..)),
@@ -185,7 +187,9 @@ impl Leadership {
                 Err(kube::Error::Api(status)) if status.code == 403 => refusal = Some(status.message),
                 listed => {
                     let ours = |lease: Lease| Some((index_of(&self.install, &lease.name_any())?, lease));
-                    let leases = listed?.into_iter().filter_map(ours).collect();
+                    let is_shared =
+                        |it: &(Index, Lease)| self.selection.is_shared(self.shard.index(), it.0, &it.1);
+                    let leases = listed?.into_iter().filter_map(ours).filter(is_shared).collect();
                     *forbidden_at = None;
                     return Ok(leases);
                 }
@@ -208,6 +212,7 @@ impl Leadership {
     async fn write(&self, read: Option<Lease>, record: &Record) -> kube::Result<Lease> {
         let (exists, mut lease) = (read.is_some(), read.unwrap_or_default());
         record.write_to(&mut lease);
+        self.selection.write_to(&mut lease);
         let name = lease.metadata.name.get_or_insert_with(|| self.name.clone()).clone();
         if exists {
             self.api.replace(&name, &PostParams::default(), &lease).await

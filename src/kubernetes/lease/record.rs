@@ -9,9 +9,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use crate::config::KubernetesConfig;
 use crate::revision::Shard;
 
 const ANNOTATION: &str = "burstscale/shards";
+const SELECTION: &str = "burstscale/selects";
 
 /// Which Lease of an install: a shard's, or with `None` that of a daemon without shards.
 pub type Index = Option<u32>;
@@ -24,6 +26,31 @@ pub fn name_of(install: &str, index: Index) -> String {
 pub fn index_of(install: &str, name: &str) -> Option<Index> {
     let index = name.rsplit_once("-shard-").and_then(|(_, index)| index.parse().ok());
     [None, index].into_iter().find(|&index| name_of(install, index) == name)
+}
+
+/// What a daemon may scale, before shards divide it. Daemons that differ in it are no shards of each other, though
+/// their Leases may have the same name.
+pub struct Selection(String);
+
+impl Selection {
+    pub fn of(config: &KubernetesConfig) -> Self {
+        let mut kinds = Vec::from_iter(config.workloads.iter().map(ToString::to_string));
+        kinds.extend(config.deployments.then(|| "deployments.apps".to_owned()));
+        kinds.extend(config.stand_in.as_ref().map(|_| "knative".to_owned()));
+        kinds.sort();
+        let selector = config.selector.as_deref().unwrap_or_default().replace(' ', "");
+        Self(format!("{};{};{selector}", kinds.join(","), config.namespaces.join(",")))
+    }
+
+    pub fn write_to(&self, lease: &mut Lease) {
+        lease.annotations_mut().insert(SELECTION.to_owned(), self.0.clone());
+    }
+
+    /// An older release does not say. Its shards go with ours, but it could run one daemon beside them and apart.
+    pub fn is_shared(&self, own: Index, index: Index, lease: &Lease) -> bool {
+        let stated = lease.annotations().get(SELECTION);
+        own == index || stated.map_or(own.is_some() == index.is_some(), |it| *it == self.0)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -112,6 +139,21 @@ mod tests {
         let indexes = Vec::from_iter(names.iter().filter_map(|name| index_of("b", name)));
         assert_eq!(indexes, [None, Some(0), Some(12)]);
         assert_eq!(index_of("b-shard-1", "b-shard-1"), Some(None));
+    }
+
+    #[test]
+    fn a_daemon_that_selects_other_workloads_is_no_shard_of_ours() {
+        let of = |selector| {
+            let config = serde_json::json!({"kubernetes": {"deployments": true, "selector": selector}});
+            Selection::of(&crate::config::Config::of(config).unwrap().kubernetes.unwrap())
+        };
+        let (web, older, mut lease) = (of("team=web"), Lease::default(), Lease::default());
+        of("team = web").write_to(&mut lease);
+        // Releases read each other's.
+        assert_eq!(lease.annotations()[SELECTION], "deployments.apps;;team=web");
+        assert!(web.is_shared(Some(0), None, &lease) && !of("team=gpu").is_shared(None, Some(0), &lease));
+        assert!(of("team=gpu").is_shared(None, None, &lease), "its own Lease is its own");
+        assert!(web.is_shared(Some(0), Some(1), &older) && !web.is_shared(Some(0), None, &older));
     }
 
     #[test]

@@ -79,6 +79,17 @@ fn a_lease_that_is_left_over_is_retired_once_the_new_count_is_whole() {
 }
 
 #[test]
+fn a_shard_that_crashes_in_a_resize_is_stood_in_for_as_soon_as_its_lease_runs_out() {
+    let (mut leases, mut first, mut second) = (Leases::new(), daemon(0, 3), daemon(1, 2));
+    leases.round(&mut second, 0);
+    let lost = Shard::new(1, 2).unwrap().example();
+    for second in (0..=16).step_by(2) {
+        leases.round(&mut first, second);
+        assert_eq!(first.1.scope.since(&lost).is_some(), second == 16, "at {second}");
+    }
+}
+
+#[test]
 fn without_the_right_to_list_it_writes_its_own_share_at_once_and_states_nothing() {
     let (mut leases, mut half) = (Leases::new(), daemon(0, 2));
     let renewal = half.1.look(Look { is_a_list: false, ..leases.listed(0) }).unwrap();

@@ -176,7 +176,7 @@ pub fn find(objects: &Objects, id: &RevisionId, workload: &Workload, seen: Seen)
     };
     let source = if *members == Members::OfDeployment { Source::Deployment } else { Source::Workload };
     Found {
-        spec: Some(Spec { id: Some(id.clone()), source, action, hosts, ..config.spec }),
+        spec: Some(Spec { id: config.is_https.then(|| id.clone()), source, action, hosts, ..config.spec }),
         pods,
         refusal,
         notices,

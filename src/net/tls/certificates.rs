@@ -33,15 +33,20 @@ impl Identity {
         Arc::new(self.key.clone().into())
     }
 
-    /// What a peer would say of it, if that is for one of these reasons.
-    fn fault(&self, reasons: &[Reason]) -> Option<String> {
-        let failure = Failure::of(&verdict(self.key.cert.first()?, UnixTime::now())?);
-        reasons.contains(&failure.reason).then(|| format!("{}: {failure}", self.path.display()))
+    /// What a peer would say of that certificate in the chain, if it is for one of these reasons.
+    fn fault(&self, index: usize, reasons: [Reason; 2]) -> Option<String> {
+        let failure = Failure::of(&verdict(self.key.cert.get(index)?, UnixTime::now())?);
+        let which = if index > 0 { format!(", intermediate {index}") } else { String::new() };
+        reasons.contains(&failure.reason).then(|| format!("{}{which}: {failure}", self.path.display()))
+    }
+
+    fn unfit_for_a_server(&self) -> Option<String> {
+        self.fault(0, [Reason::CaAsLeaf, Reason::WrongUsage])
     }
 
     /// curl and browsers can be told to accept such a certificate, so it is no error.
     pub fn warn_if_unfit_for_a_server(&self) {
-        if let Some(fault) = self.fault(&[Reason::CaAsLeaf, Reason::WrongUsage]) {
+        if let Some(fault) = self.unfit_for_a_server() {
             self.warning.call_once(|| warn!("{fault}; burstscale's own clients will refuse it"));
         }
     }
@@ -74,7 +79,14 @@ impl Contents for Identity {
     }
 
     fn check_dates(&self) -> Result<()> {
-        self.fault(&[Reason::Expired, Reason::NotYetValid]).map_or(Ok(()), |fault| Err(anyhow!(fault)))
+        let fault =
+            (0..self.key.cert.len()).find_map(|it| self.fault(it, [Reason::Expired, Reason::NotYetValid]));
+        fault.map_or(Ok(()), |fault| Err(anyhow!(fault)))
+    }
+
+    fn check_successor_of(&self, old: &Self) -> Result<()> {
+        let fault = self.unfit_for_a_server().filter(|_| old.unfit_for_a_server().is_none());
+        fault.map_or(Ok(()), |fault| Err(anyhow!(fault)))
     }
 
     /// The first in the chain.
@@ -84,6 +96,7 @@ impl Contents for Identity {
 }
 
 pub struct Authorities {
+    path: PathBuf,
     pub roots: Arc<RootCertStore>,
     expiry: Option<UnixTime>,
 }
@@ -102,7 +115,13 @@ impl Contents for Authorities {
         for (index, certificate) in all.into_iter().enumerate() {
             roots.add(certificate).with_context(|| format!("{}: CA {}", file.path.display(), index + 1))?;
         }
-        Ok(Self { roots: roots.into(), expiry })
+        Ok(Self { path: file.path.clone(), roots: roots.into(), expiry })
+    }
+
+    /// rustls goes on trusting a CA that has expired, but curl and Prometheus do not.
+    fn check_dates(&self) -> Result<()> {
+        let lapsed = self.expiry.filter(|&it| it < UnixTime::now()).map(super::failure::date);
+        lapsed.map_or(Ok(()), |at| Err(anyhow!("{}: its last CA expired at {at}", self.path.display())))
     }
 
     /// The last, since an old CA stays in the file for a while beside its successor.

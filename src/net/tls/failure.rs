@@ -26,12 +26,13 @@ pub enum Reason {
     /// The reverse.
     UnexpectedTls,
     Timeout,
+    HungUp,
     Protocol,
 }
 
 impl Reason {
     /// In the order of declaration, so that `reason as usize` indexes it.
-    pub const NAMES: [&str; 12] = [
+    pub const NAMES: [&str; 13] = [
         "wrong_name",
         "expired",
         "not_yet_valid",
@@ -43,6 +44,7 @@ impl Reason {
         "not_tls",
         "unexpected_tls",
         "timeout",
+        "hung_up",
         "protocol",
     ];
 
@@ -84,7 +86,7 @@ impl Failure {
 
     pub(super) fn of_handshake(error: &io::Error) -> Self {
         Self::within(error).unwrap_or_else(|| {
-            Self::new(Reason::Protocol, format!("it hung up in the TLS handshake ({})", error.kind()))
+            Self::new(Reason::HungUp, format!("it hung up in the TLS handshake ({})", error.kind()))
         })
     }
 

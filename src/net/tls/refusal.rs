@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use axum::Router;
 use axum::response::IntoResponse;
 use http::header::CONNECTION;
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -21,6 +21,8 @@ use crate::net::{LARGEST_HEADER, Limits, Transport};
 
 /// Open to all, since the kubelet has neither a certificate nor a token.
 pub const HEALTH_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
+/// On a refusal: the app has not seen the request, so an activator may give it to another pod.
+pub const NOT_TAKEN: HeaderName = HeaderName::from_static("burstscale-not-taken");
 const REASON: &str = "burstscale-reason";
 
 /// What one of our TLS listeners meant, if this is its refusal.
@@ -63,5 +65,5 @@ fn refusal(reason: Reason) -> impl IntoResponse {
         Reason::NotTls => (StatusCode::BAD_REQUEST, "plain HTTP was sent to a port that speaks TLS\n"),
         _ => (StatusCode::FORBIDDEN, "this port wants a client certificate\n"),
     };
-    (status, [(REASON, reason.name())], text)
+    (status, [(REASON, reason.name())], [(NOT_TAKEN, "true")], text)
 }

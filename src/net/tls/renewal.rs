@@ -51,6 +51,11 @@ pub trait Contents: Sized + Send + Sync + 'static {
         Ok(())
     }
 
+    /// Fails if it would be refused where `_old` is not.
+    fn check_successor_of(&self, _old: &Self) -> Result<()> {
+        Ok(())
+    }
+
     fn expiry(&self) -> Option<UnixTime> {
         None
     }
@@ -167,6 +172,7 @@ impl<T: Contents> Renewed<T> {
         if files != state.in_use {
             let contents = T::parse(&files)?;
             contents.check_dates()?;
+            contents.check_successor_of(&self.get())?;
             let expires = contents.expiry().map(super::failure::date);
             self.current.store(contents.into());
             state.in_use = files;

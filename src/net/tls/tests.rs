@@ -78,8 +78,13 @@ fn a_bad_renewal_keeps_the_old_certificate_until_the_files_are_mended() {
     let (files, good) = (Files::new(), issue(2000, 3000));
     files.write(good.clone());
     let renewed = files.read().unwrap();
+    let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let a_cas_own = (params.self_signed(&key).unwrap().pem(), key.serialize_pem());
+    let expired_intermediate = (good.0.clone() + &issue(2000, 2001).0, good.1.clone());
+    let cut_short = (good.0[..200].to_owned(), good.1.clone());
     for bad in
-        [issue(2000, 2001), issue(2999, 3001), Default::default(), (good.0[..200].to_owned(), good.1.clone())]
+        [issue(2000, 2001), issue(2999, 3001), Default::default(), cut_short, a_cas_own, expired_intermediate]
     {
         files.write(bad);
         assert_eq!(after_polls(&renewed, 2), ("3000".into(), false));
@@ -88,6 +93,16 @@ fn a_bad_renewal_keeps_the_old_certificate_until_the_files_are_mended() {
     }
     fs::remove_file(&files.key).unwrap();
     assert_eq!(after_polls(&renewed, 2), ("3000".into(), false));
+}
+
+#[test]
+fn a_file_of_cas_is_good_while_one_of_them_is() {
+    let (files, expired) = (Files::new(), issue(2000, 2001).0);
+    let is_good = |cas: String| {
+        fs::write(&files.cert, cas).unwrap();
+        Renewed::<certificates::Authorities>::read(&[&files.cert]).unwrap().check_dates().is_ok()
+    };
+    assert_eq!([expired.clone() + &issue(2000, 3000).0, expired].map(is_good), [true, false]);
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn stale_data_holds_the_count() {
 }
 
 #[test]
-fn what_it_learns_stays_under_16_kib() {
+fn what_it_learns_stays_under_8_kib() {
     let settings = definition("", GOAL, 8).resolve().unwrap();
     let seen = Observation { ready_pods: 1_000_000, ..Observation::default() };
     let (mut demand, mut learned, mut most) = (Demand::new(&seen), Learned::new(&Tick::default()), 0);

@@ -4,9 +4,9 @@
 //! its client, and the channels between them, which cost more than all of nginx. The rules are the gate's all
 //! the same. At the first request of another kind, hyper gets the connection with that request unread.
 
-mod framing;
-mod request;
-mod response;
+pub mod framing;
+pub mod request;
+pub mod response;
 #[cfg(test)]
 mod tests;
 

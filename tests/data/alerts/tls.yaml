@@ -1,4 +1,4 @@
-# Certificates and their renewal.
+# Certificates, their renewal, and what fails without them.
 rule_files: [../../../conf/prometheus/alerts.yaml]
 evaluation_interval: 1m
 tests:
@@ -40,3 +40,21 @@ tests:
                 tls.crt cannot be used by 1 of the processes in the job burstscale-sidecar. They keep what it held
                 before, which a restart would lose.
               runbook_url: docs/alerts.md#burstscalerenewalfailed
+
+  - name: an activator that reaches no daemon pages, and one that only reconnects does not
+    interval: 1m
+    input_series:
+      - {series: 'burstscale_activator_connected_daemons{job="activator",instance="a"}', values: 2 0 2 2 0x5}
+      - {series: 'burstscale_activator_connected_daemons{job="activator",instance="b"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: BurstscaleActivatorCutOff, eval_time: 5m, exp_alerts: []}
+      - alertname: BurstscaleActivatorCutOff
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: activator}
+            exp_annotations:
+              summary: An activator reaches no daemon.
+              description: >-
+                No daemon hears from 1 of the activators in the job activator. Their routes go out of date, and the
+                requests that they hold wake nothing.
+              runbook_url: docs/alerts.md#burstscaleactivatorcutoff

@@ -172,6 +172,11 @@ fn the_rights_follow_the_values() {
         has(json!({"action": "scale"}), "* patch pods")
             && !has(json!({"action": "scale"}), "* patch endpointslices")
     );
+    let shard = |kubernetes| json!({"action": "scale", "config": {"shard": {"index": 0, "count": 2}, "kubernetes": kubernetes}});
+    assert!(
+        has(shard(json!({"lease-name": "all"})), "ops list leases")
+            && !has(shard(json!({})), "ops list leases")
+    );
     assert!(has(everything(), "* patch endpointslices") && has(everything(), "serving update leases"));
 }
 
@@ -227,6 +232,30 @@ fn values_that_cannot_work_are_refused_by_name() {
         let outcome = helm(&["template", &chart()], &values);
         assert!(outcome.code == Some(1) && outcome.stderr.contains(cause), "{values}: {outcome}");
     }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn tls_can_be_turned_on_under_traffic_and_trust_a_bundle_of_cas() {
+    let tls =
+        json!({"enabled": true, "requestNames": ["*.shop.svc"], "allowPlain": true, "caSecret": "both"});
+    let objects = render(&with(everything(), json!({"tls": tls})));
+    let config: Value = serde_saphyr::from_str(config_text(&objects)).unwrap();
+    assert!(config["tls"]["allow-plain"] == true && config["activators"]["tls"] == config["tls"], "{config}");
+    let ca = config["pod-tls"]["ca"].as_str().unwrap();
+    let [daemon, activator] = [ACCOUNT, "main-burstscale-activator"]
+        .map(|name| &named(&objects, "Deployment", name)["spec"]["template"]["spec"]);
+    for pod in [daemon, activator] {
+        let volume = items(&pod["volumes"]).find(|it| it["secret"]["secretName"] == "both").unwrap();
+        let mount = items(&pod["containers"][0]["volumeMounts"]).find(|it| it["name"] == volume["name"]);
+        assert_eq!(format!("{}/ca.crt", mount.unwrap()["mountPath"].as_str().unwrap()), ca);
+    }
+    for flag in ["--allow-plain".to_owned(), format!("--pod-ca={ca}"), format!("--daemon-ca={ca}")] {
+        assert!(items(&activator["containers"][0]["args"]).any(|it| *it == flag), "{flag}");
+    }
+    let sidecars =
+        &named(&objects, "PodMonitor", "main-burstscale-sidecar")["spec"]["podMetricsEndpoints"][0];
+    assert!(sidecars["scheme"].is_null() && sidecars["tlsConfig"]["ca"]["secret"]["name"] == "both");
 }
 
 #[tokio::test]

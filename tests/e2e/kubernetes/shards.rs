@@ -51,6 +51,25 @@ async fn two_shards_cover_every_revision_once_and_each_has_a_lease() {
 
 #[tokio::test]
 #[ignore = "needs etcd and Kubernetes"]
+async fn a_daemon_with_another_selector_goes_on_beside_shards() {
+    let (cluster, mut daemons) = (workload::cluster().await, Vec::new());
+    for (selector, shard) in [
+        ("team=web", json!({"index": 0, "count": 2})),
+        ("team=web", json!({"index": 1, "count": 2})),
+        ("team!=web", json!(null)),
+    ] {
+        let config = config(json!({"deployments": true, "selector": selector}));
+        daemons.push(cluster.daemon(&with(config, json!({"shard": shard}))).await);
+        leads(daemons.last().unwrap()).await;
+    }
+    Workload::create(&cluster, &deployment("app", 1, json!({"min-scale": "2"})))
+        .await
+        .is_scaled_to(&[2])
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and Kubernetes"]
 async fn the_count_changes_pod_by_pod_and_each_step_leaves_every_revision_one_writer() {
     let (cluster, mut workloads, mut counts) = (workload::cluster().await, Vec::new(), Vec::new());
     for n in 0..6 {

@@ -181,6 +181,22 @@ async fn a_request_for_a_faulty_pod_is_held_as_load_and_then_told_the_cause() {
 }
 
 #[tokio::test]
+async fn a_plain_activator_passes_over_a_pod_that_speaks_only_tls() {
+    let (own, mut app) = (Ca::new().issue(), App::start().await);
+    let strict = Proxy::sidecar(app.address, 0, &own.flags()).await;
+    let plain = Proxy::sidecar(app.address, 0, &[]).await;
+    let routes =
+        [route("app", &[strict.address, plain.address], None), route("strict", &[strict.address], None)];
+    let feed = Feed::start(&routes).await;
+    let activator = feed.activator(&["--timeout=3s"]).await;
+    let client = activator.client(Version::HTTP_11).await;
+    let (_requests, _calls) = (client.get_many(6), app.take(6).await);
+    let answer = text(client.get_with("/", &[("host", "strict.shop")]).response().await).await;
+    assert!(answer.contains("it speaks TLS on this port"), "{answer}");
+    counts(&activator.process, "client", "unexpected_tls").await;
+}
+
+#[tokio::test]
 async fn reports_and_routes_travel_in_tls_and_both_ends_say_why_not() {
     let (own, pod, mut app) = (Ca::new().issue(), Pod::start(Answer::load(0.0)).await, App::start().await);
     let routed = with(revision("app", [&pod]), json!({"request-port": app.address.port()}));
