@@ -23,50 +23,18 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::Transport;
 use super::bind::BACKLOG;
 use super::downstream::Downstream;
 use super::peer::{Connection, Peer, noting_a_stop};
 use super::stream::Executor;
 use super::tls::{Accepted, Acceptor, refusal};
 use super::watched::Watched;
+use super::{LARGEST_HEADER, Limits, STREAM_WINDOW, Transport};
 
-pub const LARGEST_HEADER: usize = 64 << 10;
-/// What one h2c stream may have unread. A connection's window has room for all of its streams, or
-/// those that wait would starve those that run.
-pub const STREAM_WINDOW: u32 = 128 << 10;
 /// For file descriptors to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// In a drain, how long an open connection may take to begin one more request, which may be on its way.
 const LAST_CALL: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Further ones wait to be accepted.
-    pub connections: usize,
-    /// On one h2c connection.
-    pub streams: u32,
-    /// For a request's headers, counted from the end of the request before.
-    pub head: Duration,
-    /// For no byte in either direction: on a connection, and on each of its h2c streams.
-    pub silence: Duration,
-    /// The same, for a connection with no request under way.
-    pub unused: Duration,
-    /// For a client that reads nothing of what is ready for it.
-    pub stall: Duration,
-}
-
-impl Limits {
-    /// For pages, the API and activators: whatever is not users' traffic.
-    pub const CONTROL: Self = Self {
-        connections: 512,
-        streams: 8,
-        head: Duration::from_secs(10),
-        silence: Duration::from_secs(20),
-        unused: Duration::from_secs(20),
-        stall: Duration::from_secs(10),
-    };
-}
 
 pub struct Listener {
     pub socket: TcpListener,

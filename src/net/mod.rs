@@ -6,6 +6,7 @@ pub mod client;
 pub mod dns;
 mod downstream;
 mod early_answer;
+mod limits;
 mod listener;
 pub mod open_files;
 mod peer;
@@ -19,9 +20,8 @@ mod watched;
 pub use bind::bind;
 pub use downstream::Downstream;
 pub use early_answer::ReadToTheEnd;
-pub use listener::{
-    LARGEST_HEADER, Limits, Listener, STREAM_WINDOW, Shutdown, serve, serve_router, serve_with_fast_path,
-};
+pub use limits::{LARGEST_HEADER, Limits, STREAM_WINDOW};
+pub use listener::{Listener, Shutdown, serve, serve_router, serve_with_fast_path};
 pub use peer::{Cut, Peer};
 pub use stream::Stream;
 pub use transport::Transport;
