@@ -14,6 +14,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    sync::Semaphore,
     time::{MissedTickBehavior, interval_at},
 };
 
@@ -86,6 +87,8 @@ impl Baseline {
 }
 
 static SCRAPES: AtomicU64 = AtomicU64::new(0);
+/// Slots that fall behind overlap, and together would pass the open-file limit.
+static FREE_FILES: Semaphore = Semaphore::const_new(SPARE_FILES);
 
 struct Pod {
     address: SocketAddr,
@@ -157,6 +160,7 @@ async fn run_slot(first: Instant, Slot { mut kept, others }: Slot) -> Result<()>
     let mut response = vec![0; lengths.max().unwrap_or(0) + 1];
     loop {
         ticks.tick().await;
+        let files = FREE_FILES.acquire_many(others.len().min(SPARE_FILES) as u32).await?;
         let sockets: Vec<_> = others.iter().map(ask_once).collect::<io::Result<_>>()?;
         for (pod, stream) in &mut kept {
             stream.write_all(pod.request.as_bytes()).await?;
@@ -164,6 +168,7 @@ async fn run_slot(first: Instant, Slot { mut kept, others }: Slot) -> Result<()>
         for (pod, mut socket) in others.iter().zip(sockets) {
             socket.read_exact(&mut response[..pod.response_len])?;
         }
+        drop(files);
         for (pod, stream) in &mut kept {
             let mut read = 0;
             // With room to spare, a short read tells the runtime that the socket is empty.
