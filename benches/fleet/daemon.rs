@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::{
+    Options,
     cluster::Cluster,
     cores::Core,
     mock::Fleet,
@@ -40,9 +41,11 @@ struct Shard {
 }
 
 impl Daemon {
-    pub fn start(program: &Path, fleet: &Fleet, shards: usize) -> Result<Self> {
+    pub fn start(options: &Options, fleet: &Fleet, shards: usize) -> Result<Self> {
+        let program = &options.daemon;
         let shard = |index: usize| {
-            let mut command = Core::Measured.command(program)?;
+            let mut command =
+                if options.all_cores { Command::new(program) } else { Core::Measured.command(program)? };
             command.env("BURSTSCALE_SHARD__INDEX", index.to_string());
             command.env("BURSTSCALE_SHARD__COUNT", shards.to_string());
             Ok(command)

@@ -41,6 +41,9 @@ struct Options {
     /// Also split a fleet that passes the open-file limit into shards
     #[arg(long)]
     shards: bool,
+    /// Let the daemon use the mock fleet's core too, for fleet and page
+    #[arg(long)]
+    all_cores: bool,
     /// The size of a model server's page, for page
     #[arg(long, default_value_t = 100_000)]
     page_bytes: usize,

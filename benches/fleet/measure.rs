@@ -81,7 +81,7 @@ pub fn run(options: &Options, revisions: usize, shards: usize) -> Result<(Figure
         beside.insert(Baseline::start(&fleet, shards)?).resident_mib()?
     };
 
-    let daemon = Daemon::start(&options.daemon, &fleet, shards)?;
+    let daemon = Daemon::start(options, &fleet, shards)?;
     thread::sleep(WARM_UP);
     let mark = beside.as_mut().map(Baseline::mark).transpose()?;
     let figures = watch(&daemon, &fleet, interval)?;

@@ -17,7 +17,7 @@ pub fn cost(options: &Options, bytes: usize) -> Result<(String, Column)> {
     const REVISIONS: usize = 500;
     let interval = Duration::from_secs(options.seconds);
     let (fleet, mut bare) = (Fleet::start(REVISIONS, 3, Served::ModelServer { bytes })?, Work::default());
-    let daemon = Daemon::start(&options.daemon, &fleet, 1)?;
+    let daemon = Daemon::start(options, &fleet, 1)?;
     thread::sleep(WARM_UP);
     let figures = watch(&daemon, &fleet, interval)?;
     ensure!(figures.right_loads == REVISIONS, "the daemon's load is wrong or missing for some revisions");
