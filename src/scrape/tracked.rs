@@ -88,6 +88,7 @@ mod tests {
             let mut tracked = Tracked::new(&pod);
             tracked.note(Second(0), Ok(PodLoad::default()), &client);
             (1..60).for_each(|it| tracked.note(Second(it), Err(Failure::new(reason, "")), &client));
+            tracked.readiness.judge();
             tracked.ready_since(&pod).is_some()
         };
         assert_eq!([Reason::Tls, Reason::Refused].map(is_ready_after), [true, false]);
