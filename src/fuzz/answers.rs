@@ -1,19 +1,19 @@
 //! The scraper's fast paths: whatever they take for a whole answer, hyper reads the same way.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, Wake, Waker};
+
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode};
 use http_body_util::BodyExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::runtime::{Builder, Runtime};
 
 use super::{Target, texts};
 use crate::net::socket;
 use crate::scrape::whole_answer;
 use crate::wire::body::Body;
-
-thread_local! {
-    static RUNTIME: Runtime = Builder::new_current_thread().build().unwrap();
-}
 
 pub const ANSWERS: Target = Target {
     name: "answers",
@@ -73,7 +73,23 @@ fn without_trailers(answer: &[u8]) -> Vec<u8> {
 
 /// The status, content type and body, of an answer after which the connection can be used again.
 pub fn by_hyper(answer: &[u8]) -> anyhow::Result<(StatusCode, Vec<u8>, Vec<u8>)> {
-    RUNTIME.with(|runtime| runtime.block_on(exchange(answer)))
+    // A runtime would wait for ever where hyper wants more bytes, and not say for which input.
+    let (woken, mut exchange) = (Arc::new(Woken(AtomicBool::new(true))), pin!(exchange(answer)));
+    let waker = Waker::from(woken.clone());
+    while woken.0.swap(false, Relaxed) {
+        if let Poll::Ready(read) = exchange.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return read;
+        }
+    }
+    anyhow::bail!("hyper waits for more of {}", answer.escape_ascii())
+}
+
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 async fn exchange(answer: &[u8]) -> anyhow::Result<(StatusCode, Vec<u8>, Vec<u8>)> {

@@ -131,6 +131,8 @@ fn write_codings(headers: &[Header], out: &mut Vec<u8>) -> Result<Framing> {
             framing = Framing::ChunkSize;
         } else {
             ensure!(framing == Framing::UntilClose, "chunked is not its last Transfer-Encoding");
+            // hyper, for one, would then not see the `chunked` after it, and wait for a close.
+            ensure!(coding.is_ascii(), "its Transfer-Encoding is not ASCII");
             out.extend_from_slice(coding);
             out.extend_from_slice(b", ");
         }

@@ -170,6 +170,7 @@ fn a_response_that_is_cut_short_or_could_end_in_two_places_is_never_passed_off_a
         "Content-Length: -2||hi",
         "Content-Length: ||",
         "Transfer-Encoding: chunked, gzip||0||",
+        "Transfer-Encoding: gzíp, chunked||0||",
         "Transfer-Encoding: chunked||2|hi|",
         "Transfer-Encoding: chunked||1|hi|0||",
         "Transfer-Encoding: chunked||||",
