@@ -54,12 +54,17 @@ pub async fn kubelet(cluster: &Cluster) -> Infallible {
     loop {
         let list = cluster.get(&path_of("v1", "Pod", "shop", "")).await;
         let pods = list["items"].as_array().unwrap().iter();
-        let names = Vec::from_iter(pods.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()));
-        for (_, (mut sidecar, _app)) in Vec::from_iter(running.extract_if(|name, _| !names.contains(name))) {
+        // By uid, since a StatefulSet gives a new pod the name of the one before.
+        let names =
+            HashMap::<String, String>::from_iter(pods.map(|pod| {
+                ["uid", "name"].map(|key| pod["metadata"][key].as_str().unwrap().to_owned()).into()
+            }));
+        for (_, (mut sidecar, _app)) in Vec::from_iter(running.extract_if(|uid, _| !names.contains_key(uid)))
+        {
             sidecar.signal("TERM");
             assert_eq!(sidecar.exit_code().await, Some(0));
         }
-        if let Some(name) = names.into_iter().find(|name| !running.contains_key(name)) {
+        if let Some((uid, name)) = names.into_iter().find(|(uid, _)| !running.contains_key(uid)) {
             started += 1;
             let (ip, port) = (format!("10.244.1.{started}"), 8080 + started);
             let app = burstscale(&["example-app", &format!("--port={port}"), "--work=200ms"]);
@@ -67,7 +72,7 @@ pub async fn kubelet(cluster: &Cluster) -> Infallible {
             let upstream = format!("--upstream=127.0.0.1:{port}");
             let sidecar = start_proxy(&ip, &["sidecar", &upstream, "--container-concurrency=10"]).await;
             cluster.set_pod_status(&path_of("v1", "Pod", "shop", &name), &ip, true).await;
-            running.insert(name, (sidecar, app));
+            running.insert(uid, (sidecar, app));
         }
         sleep(LAG).await;
     }

@@ -53,6 +53,13 @@ async fn two_shards_cover_every_revision_once_and_each_has_a_lease() {
 #[ignore = "needs etcd and Kubernetes"]
 async fn a_daemon_with_another_selector_goes_on_beside_shards() {
     let (cluster, mut daemons) = (workload::cluster().await, Vec::new());
+    let ours = Workload::create(&cluster, &deployment("app", 1, json!({"min-scale": "2"}))).await;
+    // A daemon claims no Lease until it has something to scale.
+    for n in 0..6 {
+        let mut theirs = deployment(&format!("app-{n}"), 1, json!({}));
+        theirs["metadata"]["labels"]["team"] = "web".into();
+        Workload::create(&cluster, &theirs).await;
+    }
     for (selector, shard) in [
         ("team=web", json!({"index": 0, "count": 2})),
         ("team=web", json!({"index": 1, "count": 2})),
@@ -62,10 +69,7 @@ async fn a_daemon_with_another_selector_goes_on_beside_shards() {
         daemons.push(cluster.daemon(&with(config, json!({"shard": shard}))).await);
         leads(daemons.last().unwrap()).await;
     }
-    Workload::create(&cluster, &deployment("app", 1, json!({"min-scale": "2"})))
-        .await
-        .is_scaled_to(&[2])
-        .await;
+    ours.is_scaled_to(&[2]).await;
 }
 
 #[tokio::test]
