@@ -6,7 +6,7 @@ use http::{Request, StatusCode};
 use super::answers::by_hyper;
 use super::{Target, texts};
 use crate::proxy::fast_path::request::{self, Parsed};
-use crate::proxy::fast_path::response;
+use crate::proxy::fast_path::{MOST_HEADERS, response};
 
 pub const REQUESTS: Target = Target {
     name: "requests",
@@ -55,7 +55,8 @@ pub const RESPONSES: Target = Target {
 fn relayed(answer: &[u8], read_size: usize) -> Option<(StatusCode, Vec<u8>)> {
     let (mut sent, mut unread) = (Vec::new(), Vec::new());
     let (used, head) = response::rewrite(answer, false, &mut sent).ok()?;
-    let mut head = head?;
+    // With those that we add, the headers may pass the limit that hyper has too. The first line is the status.
+    let mut head = head.filter(|_| memchr::memchr_iter(b'\n', &sent).count() <= 1 + MOST_HEADERS)?;
     sent.extend_from_slice(b"\r\n");
     for read in answer[used..].chunks(read_size) {
         unread.extend_from_slice(read);

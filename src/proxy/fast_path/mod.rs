@@ -29,7 +29,7 @@ use request::Parsed;
 use response::Head;
 
 /// In a request or a response, as in hyper.
-const MOST_HEADERS: usize = 100;
+pub const MOST_HEADERS: usize = 100;
 /// What a connection's buffer may keep between requests.
 const KEPT: usize = 4 << 10;
 
