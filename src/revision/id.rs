@@ -9,10 +9,25 @@ use serde::{Deserialize, Serialize};
 use crate::settings::Invalid;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct RevisionId {
     pub namespace: Arc<str>,
     #[serde(rename = "revision")]
     pub name: Arc<str>,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    namespace: String,
+    revision: String,
+}
+
+impl TryFrom<Unchecked> for RevisionId {
+    type Error = Invalid;
+
+    fn try_from(it: Unchecked) -> Result<Self, Invalid> {
+        Self::new(&it.namespace, &it.revision)
+    }
 }
 
 impl RevisionId {
@@ -62,5 +77,18 @@ impl std::str::FromStr for RevisionId {
 impl fmt::Display for RevisionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_held_to_the_rules_for_a_name() {
+        let read = |text| serde_json::from_str::<RevisionId>(text).map_err(|error| error.to_string());
+        assert_eq!(read(r#"{"namespace":"a","revision":"b"}"#), Ok("a/b".parse().unwrap()));
+        let error = read(r#"{"namespace":"a\u001b","revision":"b"}"#).unwrap_err();
+        assert!(error.contains("control character") && !error.contains('\x1b'), "{error:?}");
     }
 }

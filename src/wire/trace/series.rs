@@ -40,7 +40,9 @@ impl<'a> Evidence<'a> {
         if let Some(column) = self.count_column.filter(|_| self.count.is_none()) {
             let text = column.text(row);
             let is_count = text.starts_with(|c: char| c.is_ascii_digit()) && text.parse() != Ok(1.0);
-            self.count = is_count.then(|| format!("{:?} holds counts such as {text:.20}", column.name));
+            self.count = is_count.then(|| {
+                format!("{:?} holds counts such as {}", column.name, format!("{text:.20}").escape_debug())
+            });
         }
     }
 

@@ -93,6 +93,19 @@ fn what_is_wrong_or_ambiguous_is_named_with_its_line() {
 }
 
 #[test]
+fn a_message_shows_a_control_character_of_the_file_as_an_escape() {
+    for text in [
+        "\x1btime,duration\n0,1\nsoon,1\n",
+        "\x1btime,duration\n0,1\n,1\n",
+        "start,\x1bend\n5,1\n",
+        "time,duration,count\n0,1,2\x1b\n60,1,2\n120,1,2\n180,1,2\n",
+    ] {
+        let error = milliseconds(text, &Layout::default()).unwrap_err();
+        assert!(error.contains("\\u{1b}") && !error.contains('\x1b'), "{text:?}: {error:?}");
+    }
+}
+
+#[test]
 fn a_column_named_as_an_end_is_one_with_any_flags() {
     for logged_at_end in [false, true] {
         let layout = Layout { start_column: Some("upstream_end".into()), logged_at_end, ..Layout::default() };

@@ -186,7 +186,7 @@ impl<'a> Values<'a> {
             return Ok(Some((time, self.field(&text, column, Self::duration)?)));
         }
         let end = self.field(&text, column, Self::time)?;
-        ensure!(end >= time, "{}: it is before the start", column.name);
+        ensure!(end >= time, "{}: it is before the start", column.name.escape_debug());
         Ok(Some((time, end - time)))
     }
 
@@ -196,9 +196,10 @@ impl<'a> Values<'a> {
         column: &Column,
         read: fn(&mut Self, &str, &Column) -> Result<i64>,
     ) -> Result<i64> {
-        ensure!(!text.is_empty(), "{}: missing", column.name);
-        read(self, text, column)
-            .with_context(|| format!("{}: cannot read {:?}", column.name, format!("{text:.80}")))
+        ensure!(!text.is_empty(), "{}: missing", column.name.escape_debug());
+        read(self, text, column).with_context(|| {
+            format!("{}: cannot read {:?}", column.name.escape_debug(), format!("{text:.80}"))
+        })
     }
 
     fn time(&mut self, text: &str, column: &Column) -> Result<i64> {
