@@ -26,7 +26,8 @@ pub fn page(all: &[Advice], period: (i64, i64)) -> impl Display {
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>burstscale advice</title><style>{}</style>
-<h1 id="top">Scaling advice</h1><p class="lead">{}</p><p class="faint">{}</p>
+<h1 id="top">Scaling advice</h1><p class="lead">{}</p><p class="faint">{}
+A plot draws the highest value of each short stretch, so a brief dip, such as a scale to zero, may not show.</p>
 <section><h2>What a change does to a day</h2><p class="faint">{}</p>"#,
             include_str!("page.css"),
             Text(&words::summary(all, period)),
