@@ -8,6 +8,8 @@ pub struct Span {
     /// The newest second that has a sample.
     pub last: i64,
     pub window: i64,
+    /// The newest second that had a sample and has lost it. It is before the window, unless that has just grown.
+    pub displaced: Option<i64>,
 }
 
 impl Span {
@@ -25,11 +27,13 @@ impl Span {
 
     /// Seconds before the current run of samples, and after its newest, do not dilute the mean.
     fn linear(&self, bucket: impl Fn(i64) -> Option<f64>) -> f64 {
-        let sampled = |second: &i64| bucket(*second).is_some();
-        let earliest = (self.oldest()..self.last).find(sampled).unwrap_or(self.last);
+        let sampled = |second: &i64| self.displaced == Some(*second) || bucket(*second).is_some();
+        // A second whose sample may have been lost must not count as one without load.
+        let known_from = self.oldest().max(self.displaced.map_or(i64::MIN, |it| it + 1)).min(self.last);
+        let earliest = (known_from..self.last).find(sampled).unwrap_or(self.last);
         // A run breaks at a gap of a whole window, which only the earliest sample can follow.
-        let continues_a_run = (earliest - self.window + 1..self.oldest()).rev().any(|s| sampled(&s));
-        let first = if continues_a_run { self.oldest() } else { earliest };
+        let continues_a_run = (earliest - self.window + 1..known_from).rev().any(|s| sampled(&s));
+        let first = if continues_a_run { known_from } else { earliest };
         let sum = (earliest..=self.last).filter_map(&bucket).fold(0.0, |sum, value| sum + value);
         let mean = sum / (self.last - first + 1) as f64;
         // Six decimals, so that float noise cannot tip an exact multiple of the target over.

@@ -7,8 +7,8 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 
-// Through `super`, so that the model checker can put its own type in this place.
-use super::AtomicU128;
+// Through `super`, so that the model checker can put its own types in this place.
+use super::{AtomicI64, AtomicU128};
 
 /// The stamp of a bucket that was never written.
 const NEVER: i64 = i64::MIN;
@@ -16,6 +16,8 @@ const NEVER: i64 = i64::MIN;
 pub struct Buckets {
     /// Its length is a power of two.
     ring: Box<[AtomicU128]>,
+    /// The newest second whose bucket has gone to a later one.
+    displaced: AtomicI64,
     larger: OnceLock<Box<Buckets>>,
 }
 
@@ -23,7 +25,7 @@ impl Buckets {
     /// Holds at least the latest `seconds`.
     pub fn new(seconds: usize) -> Self {
         let ring = (0..seconds.next_power_of_two()).map(|_| AtomicU128::new(pack(NEVER, 0.0)));
-        Self { ring: ring.collect(), larger: OnceLock::new() }
+        Self { ring: ring.collect(), displaced: AtomicI64::new(NEVER), larger: OnceLock::new() }
     }
 
     /// Each ring is at least twice the one before, so the chain stays under twice the largest.
@@ -44,7 +46,11 @@ impl Buckets {
             let sum = match unpack(seen) {
                 (stamp, _) if stamp > second => return,
                 (stamp, sum) if stamp == second => sum + value,
-                _ => value,
+                (stamp, _) => {
+                    // First, so that whoever then misses the bucket can know why.
+                    self.displaced.fetch_max(stamp, SeqCst);
+                    value
+                }
             };
             match bucket.compare_exchange(seen, pack(second, sum), SeqCst, SeqCst) {
                 Ok(_) => return,
@@ -61,6 +67,12 @@ impl Buckets {
             Some(there) => Some(here.unwrap_or(0.0) + there),
             None => here,
         }
+    }
+
+    /// The newest second whose samples were given up for a later one's. Those after it are all there.
+    pub fn displaced(&self) -> Option<i64> {
+        let here = Some(self.displaced.load(SeqCst)).filter(|&second| second != NEVER);
+        here.max(self.larger.get().and_then(|larger| larger.displaced()))
     }
 
     fn bucket(&self, second: i64) -> &AtomicU128 {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use loom::sync::atomic::AtomicI64;
 use loom::thread::spawn;
 
 #[allow(clippy::duplicate_mod, reason = "the same file, over the model's atomic")]
@@ -62,6 +63,12 @@ fn a_reader_never_pairs_one_seconds_stamp_with_anothers_value() {
         assert!(matches!(b.get(12), None | Some(4.0)));
     };
     race(|b| b.add(12, 4.0), read, |b| assert_eq!(b.get(12), Some(4.0)));
+}
+
+#[test]
+fn a_reader_that_misses_a_bucket_finds_it_displaced() {
+    let read = |b: &Buckets| assert!(b.get(10).is_some() || b.displaced() == Some(10));
+    race(|b| b.add(12, 4.0), read, |b| assert_eq!(b.displaced(), Some(10)));
 }
 
 #[test]

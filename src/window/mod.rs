@@ -8,7 +8,7 @@ mod interleavings;
 mod tests;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use portable_atomic::AtomicU128;
@@ -77,15 +77,14 @@ impl Windows {
         let stable = whole_seconds(settings.stable_window);
         let last = (now.0 - stable..=now.0).rev().find(|&second| buckets.get(second).is_some())?;
         let over = |window| {
-            let span = average::Span { now: now.0, last, window };
+            let span = average::Span { now: now.0, last, window, displaced: buckets.displaced() };
             span.average(settings.metric_aggregation_algorithm, |second| buckets.get(second))
         };
         Some(Averages { stable: over(stable), panic: over(whole_seconds(settings.panic_window)) })
     }
 }
 
-/// Twice the window, because whether its oldest sample starts a run depends on the window before
-/// it; and a little more, for a writer that is ahead of a reader.
+/// The window, the second before it, and three more for a writer that is ahead of a reader.
 fn history_for(window: Duration) -> usize {
-    window.as_secs() as usize * 2 + 4
+    window.as_secs() as usize + 4
 }

@@ -77,6 +77,15 @@ fn a_resized_window_keeps_its_samples() {
 }
 
 #[test]
+fn seconds_that_the_shorter_window_forgot_do_not_dilute_the_longer() {
+    let (windows, long) = (Windows::new(Duration::from_secs(60)), settings("window=600s"));
+    // The bucket of the second that is missed keeps a sample from a whole ring before.
+    (0..1000).filter(|&t| t != 940).for_each(|t| windows.record(Second(t), concurrency(64.0)));
+    windows.resize(long.stable_window);
+    assert_eq!(windows.averages(Second(999), &long).unwrap().stable, 63.0);
+}
+
+#[test]
 fn real_threads_lose_no_sample_while_the_window_grows() {
     let windows = Windows::new(Duration::from_secs(6));
     std::thread::scope(|scope| {
