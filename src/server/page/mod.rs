@@ -6,6 +6,7 @@ use axum::response::{Html, IntoResponse};
 const DOCUMENT: &str = concat!(
     include_str!("page.html"),
     "<style>",
+    include_str!("../../theme.css"),
     include_str!("page.css"),
     "</style><script type=\"module\">",
     include_str!("plot.js"),

@@ -29,7 +29,7 @@ pub fn page(all: &[Advice], period: (i64, i64)) -> impl Display {
 <h1 id="top">Scaling advice</h1><p class="lead">{}</p><p class="faint">{}
 A plot draws the highest value of each short stretch, so a brief dip, such as a scale to zero, may not show.</p>
 <section><h2>What a change does to a day</h2><p class="faint">{}</p>"#,
-            include_str!("page.css"),
+            concat!(include_str!("../../../theme.css"), include_str!("page.css")),
             Text(&words::summary(all, period)),
             Text(words::CAVEAT),
             Text(&words::ranking_rule()),
