@@ -35,12 +35,16 @@ pub fn cost(options: &Options, bytes: usize) -> Result<(String, Column)> {
 
 /// More scrapes are due than two cores can make, and the mock fleet shares those cores.
 pub fn workers(options: &Options) -> Result<Vec<(String, Column)>> {
-    let (fleet, mut with_one) = (Fleet::start(500, 3, Served::ManyEngines)?, None);
+    let (fleet, mut with_one) = (Fleet::start(1500, 3, Served::ManyEngines)?, None);
     let run = |workers| {
         let daemon = Daemon::with_workers(&options.daemon, &fleet, workers)?;
         thread::sleep(WARM_UP);
         let figures = watch(&daemon, &fleet, Duration::from_secs(options.seconds))?;
         let rate = figures.scrapes / figures.elapsed.as_secs_f64();
+        ensure!(
+            rate < 0.95 * fleet.scrapes_per_second(),
+            "workers: {workers} keeps up, so CPU is not the bound"
+        );
         let column = vec![
             ("scrapes a second / due", format!("{rate:.0} / {}", fleet.scrapes_per_second())),
             ("ratio to 1 worker", format!("{:.2}", rate / *with_one.get_or_insert(rate))),
