@@ -117,7 +117,7 @@ impl Owner<'_> {
         self.leader_since = self.revision.leader_since();
         let has_activators = || self.hub.as_ref().is_some_and(|hub| !hub.addresses.borrow().is_empty());
         let mut discovered = self.pods.discovered(&self.spec, has_activators);
-        discovered.seen.wall_offset_seconds = self.clock.wall_offset();
+        discovered.seen.wall_offset_seconds = self.clock.wall_offset(now);
         // Knative's activators report to whoever scales its revisions.
         discovered.seen.path.hears_activators |=
             self.spec.source == Source::Knative && self.leader_since.is_some();

@@ -1,5 +1,6 @@
 //! A monotonic clock, anchored to the wall clock once, so that a step of the latter moves no window or timer.
 
+use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -25,9 +26,20 @@ impl Clock {
     }
 
     /// How many seconds the wall clock is ahead of this one, after a step of it or a suspend of the machine.
-    pub fn wall_offset(&self) -> i64 {
+    /// A thread reads the clocks once for each `second`, however many revisions ask.
+    pub fn wall_offset(&self, second: Second) -> i64 {
+        thread_local! {
+            /// The start of the second that was last asked about, and its offset.
+            static LATEST: Cell<Option<(Instant, i64)>> = const { Cell::new(None) };
+        }
+        let asked = self.start_of(second);
+        if let Some((_, offset)) = LATEST.get().filter(|&(read_for, _)| read_for == asked) {
+            return offset;
+        }
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        (wall - self.anchor.0 as f64 - self.start.elapsed().as_secs_f64()).round() as i64
+        let offset = (wall - self.anchor.0 as f64 - self.start.elapsed().as_secs_f64()).round() as i64;
+        LATEST.set(Some((asked, offset)));
+        offset
     }
 
     pub fn start_of(&self, second: Second) -> Instant {

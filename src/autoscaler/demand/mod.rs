@@ -30,6 +30,8 @@ const DELAY_MEMORY: f64 = 3600.0;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tick {
     pub t: Second,
+    /// The same second by the wall clock, in Unix seconds. Unlike `t`, it can step either way.
+    pub wall: i64,
     pub arrivals: f64,
     /// The seats that would have been in use, had there been enough all along.
     pub seats: f64,
@@ -110,8 +112,14 @@ impl Demand {
         let ready_before = std::mem::replace(&mut self.ready_pods, seen.ready_pods);
         let capacity = (settings.capacity(ready_before) + settings.capacity(seen.ready_pods)) / 2.0;
         let pods = seen.expected_pods.unwrap_or(0).max(seen.ready_pods);
-        let mut tick =
-            Tick { t, ready_pods: seen.ready_pods, pods, has_load: !load.is_zero(), ..Tick::default() };
+        let mut tick = Tick {
+            t,
+            wall: seen.wall(t),
+            ready_pods: seen.ready_pods,
+            pods,
+            has_load: !load.is_zero(),
+            ..Tick::default()
+        };
         if load.is_zero() && before.is_zero() {
             return tick;
         }

@@ -149,7 +149,8 @@ impl Engine {
                 ready_pods: seen.ready_pods.min(if acts { u32::MAX } else { it.pods }),
                 ..*seen
             };
-            let input = PolicyInput { now, settings, seen, load_state, demand, is_waking };
+            let input =
+                PolicyInput { now, wall: seen.wall(now), settings, seen, load_state, demand, is_waking };
             let wanted = load_state.load().map(|_| it.policy.recommend(&input)).unwrap_or_default();
             let (wanted, count) =
                 asked.join(wanted, |wanted| it.damp(now, settings, seen, load_state, wanted));

@@ -33,6 +33,8 @@ pub trait Policy: Send {
 /// All that a policy may go by.
 pub struct PolicyInput<'a> {
     pub now: Second,
+    /// `now` by the wall clock, in Unix seconds.
+    pub wall: i64,
     pub settings: &'a Settings,
     pub seen: &'a Observation,
     pub load_state: LoadState,

@@ -20,7 +20,7 @@ pub struct Observation {
     pub signals: SignalState,
     /// The most pods that the revision's budget lets it have.
     pub grant: Option<u32>,
-    /// The seconds to add to the autoscaler's time for the date, which schedules go by.
+    /// The seconds to add to the autoscaler's time for the date, which schedules and learned patterns go by.
     pub wall_offset_seconds: i64,
 }
 
@@ -116,6 +116,11 @@ impl Serialize for Observation {
 }
 
 impl Observation {
+    /// The Unix time of `second`, by the wall clock.
+    pub fn wall(&self, second: Second) -> i64 {
+        (second + self.wall_offset_seconds).0
+    }
+
     /// The pods that are asked for, or else those that are known to be there.
     pub fn asked_for(&self) -> u32 {
         self.expected_pods.unwrap_or(self.ready_pods)
