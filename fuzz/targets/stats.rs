@@ -10,7 +10,7 @@ use prost::Message;
 use super::Target;
 
 const LOAD: Load = Load { concurrency: 12.5, rps: 40.0 };
-const POD_LOAD: PodLoad = PodLoad { total: LOAD, proxied: Load { concurrency: 2.0, rps: 0.25 } };
+const POD_LOAD: PodLoad = PodLoad::new(LOAD, Load { concurrency: 2.0, rps: 0.25 });
 
 pub const PROTOBUF: Target = Target {
     name: "stats",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::sample::{Load, ReportCarryOver, Reports, Sampler, Scraped};
+use super::sample::{Load, QueueGrowth, ReportCarryOver, Reports, Sampler, Scraped};
 use super::scaling::{LoadKind, Observation, SampleQuality, Start};
 use super::time::Second;
 
@@ -27,6 +27,9 @@ pub struct Intake {
     /// What was recorded out of turn for the coming second, whose sample includes it.
     pub ahead: Option<Load>,
     sampler: Sampler,
+    /// The requests that waited at the pods when they were last scraped.
+    waiting_at_pods: u32,
+    queue: QueueGrowth,
     /// A second has passed without a count of ready pods.
     unanswered: bool,
 }
@@ -40,6 +43,9 @@ impl Intake {
         scraped: Scraped,
     ) -> Option<(Observation, Option<Load>)> {
         let reported = self.carry_over.carry(now, self.reports.standing(now));
+        let (at_pods, at_activators) = (scraped.part.waits(), self.reports.take_delayed());
+        self.waiting_at_pods = at_pods.unwrap_or_default().waiting;
+        self.queue.settle(self.waiting());
         // Held requests and signals call for pods even if no endpoint has ever answered.
         let is_wanted =
             self.unanswered && (self.has_signal_asked || reported.is_some_and(|load| !load.is_zero()));
@@ -50,13 +56,30 @@ impl Intake {
         let (sample, ahead) = (self.sampler.sample(part, reported), self.ahead.take().unwrap_or_default());
         let quality =
             SampleQuality { stale: sample.stale, held_requests_unseen: sample.held_requests_unseen };
-        let seen = Observation { ready_pods, sample: quality, ..self.seen(now, window) };
+        let delayed_requests = at_pods
+            .zip(at_activators)
+            .filter(|_| sample.load.is_some() && !sample.held_requests_unseen)
+            .map(|(at_pods, at_activators)| at_pods.delayed.saturating_add(at_activators));
+        let seen = Observation { ready_pods, sample: quality, delayed_requests, ..self.seen(now, window) };
         Some((seen, sample.load.map(|load| load.beyond(ahead))))
     }
 
     /// The load that activators report, unless there is none or it has been acted on.
     pub fn unsampled_report(&mut self, now: Second) -> Option<Load> {
         self.reports.standing(now).filter(|load| !load.is_zero() && self.ahead.is_none())
+    }
+
+    pub fn has_queue_grown(&self) -> bool {
+        self.queue.is_news(self.waiting())
+    }
+
+    /// The requests that wait, if their queue has formed or doubled since it was last acted on.
+    pub fn take_grown_queue(&mut self) -> Option<u32> {
+        Some(self.waiting()).filter(|&waiting| self.queue.take_news(waiting))
+    }
+
+    fn waiting(&self) -> u32 {
+        self.reports.waiting().saturating_add(self.waiting_at_pods)
     }
 
     /// What is known without a scrape: that a revision without pods has none ready, and that we have just begun to

@@ -19,6 +19,8 @@ pub mod signal;
 #[cfg(test)]
 pub mod tests;
 pub mod time;
+#[cfg(test)]
+mod waits_tests;
 pub mod window;
 #[cfg(test)]
 mod zero_tests;
@@ -27,7 +29,7 @@ pub use intake::Discovered;
 
 use engine::Engine;
 use intake::Intake;
-use sample::{Load, Scraped};
+use sample::{Load, Scraped, Waits};
 use scaling::{Claim, Decision, Observation, Start};
 use settings::Settings;
 use signal::Reading;
@@ -42,6 +44,8 @@ pub enum Input<'a> {
     Report {
         activator: &'a str,
         load: Load,
+        /// `None` from an activator that does not measure them.
+        waits: Option<Waits>,
     },
     /// The signals' readings, which come before the second's scrapes. They are facts already, which the caller records.
     Signals(&'a [Reading]),
@@ -49,7 +53,8 @@ pub enum Input<'a> {
     Scraped(Scraped),
     /// As `Scraped`, for a second in which we could neither scrape nor hear reports.
     Missed(Scraped),
-    /// Reports have come since the last second, and may call for a first pod in this one.
+    /// Reports have come since the last second, and may call for a decision in this one: for a first pod, or for
+    /// requests that have begun to wait.
     Wake,
     /// The budget's answer to `poll_claim`, in pods.
     Grant(u32),
@@ -69,6 +74,8 @@ pub enum Fact {
     Sample(Observation, Option<Load>),
     /// A decision out of turn, after adding this load to the second.
     Decision(Option<Load>),
+    /// A decision out of turn for this many waiting requests, if the acting policy goes by those.
+    Waiting(u32),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -107,7 +114,7 @@ impl Autoscaler {
             Input::Settings(settings) => self.engine.change_settings(settings),
             Input::Pods(discovered) => self.intake.discovered = discovered,
             Input::Leadership(since) => self.intake.leader_since = since,
-            Input::Report { activator, load } => self.intake.reports.put(activator, load, now),
+            Input::Report { activator, load, waits } => self.intake.reports.put(activator, load, waits, now),
             Input::Signals(readings) => {
                 self.engine.signals.record(now, readings);
                 self.intake.has_signal_asked |= self.engine.signals.have_asked();
@@ -133,6 +140,15 @@ impl Autoscaler {
     pub fn poll_decision(&mut self) -> Option<Decision> {
         self.conclude();
         self.decision.take()
+    }
+
+    /// Whether waiting requests call for an `Input::Wake`, in the first second that has no sample yet.
+    pub fn is_wake_due(&self) -> bool {
+        self.acts_on_waiting() && self.intake.has_queue_grown()
+    }
+
+    fn acts_on_waiting(&self) -> bool {
+        policy::acts_on_waiting(self.engine.settings.policy) && !self.engine.is_at_zero()
     }
 
     pub fn drain_facts(&mut self) -> impl Iterator<Item = (Second, Fact)> {
@@ -170,7 +186,7 @@ impl Autoscaler {
     fn grant(&mut self, now: Second, pods: u32) {
         self.intake.grant = Some(pods);
         if let Some((seen, facts)) = self.engine.change_grant(pods).zip(self.facts.as_mut()) {
-            let is_out_of_turn = matches!(facts.last(), Some((_, Fact::Decision(_))));
+            let is_out_of_turn = matches!(facts.last(), Some((_, Fact::Decision(_) | Fact::Waiting(_))));
             facts.insert(facts.len() - usize::from(is_out_of_turn), (now, Fact::Sample(seen, None)));
         }
     }
@@ -188,6 +204,11 @@ impl Autoscaler {
     }
 
     fn wake(&mut self, now: Second) {
+        if self.acts_on_waiting()
+            && let Some(waiting) = self.intake.take_grown_queue()
+        {
+            return self.apply(now, Fact::Waiting(waiting));
+        }
         let Some(load) = self.intake.unsampled_report(now).filter(|_| self.engine.is_at_zero()) else {
             return;
         };

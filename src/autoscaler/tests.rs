@@ -384,7 +384,7 @@ fn a_wake_just_after_a_takeover_keeps_the_replicas_too() {
     let mut scenario = routed("", 1);
     scenario.seen.expected_pods = Some(6);
     assert_eq!(scenario.until(200, 0.0).desired_pods, 0);
-    let report = Input::Report { activator: "a", load: Load { concurrency: 1.0, rps: 1.0 } };
+    let report = Input::Report { activator: "a", load: Load { concurrency: 1.0, rps: 1.0 }, waits: None };
     for input in [Input::Leadership(Some(Second(200))), report, Input::Wake] {
         scenario.autoscaler.handle(Second(201), input);
     }
@@ -400,7 +400,7 @@ fn a_request_just_after_the_last_pod_went_is_a_wake_and_no_outage() {
         let seen = Observation { expected_pods: Some(pods), ..Observation::default() };
         Input::Pods(Discovered { seen, has_no_pods: true, start: Start::default() })
     };
-    let report = Input::Report { activator: "a", load: Load { concurrency: 1.0, rps: 1.0 } };
+    let report = Input::Report { activator: "a", load: Load { concurrency: 1.0, rps: 1.0 }, waits: None };
     for input in [with(0), report, Input::Wake] {
         autoscaler.handle(Second(61), input);
     }

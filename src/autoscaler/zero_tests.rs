@@ -26,8 +26,8 @@ fn promised_share(settings: &[(&str, &str)]) -> f64 {
         };
         autoscaler
             .handle(now, Input::Pods(Discovered { seen, has_no_pods: pods == 0, ..Default::default() }));
-        autoscaler.handle(now, Input::Report { activator: "a", load: total });
-        let measured = PodsPart::Measured(PodLoad { total, proxied: total });
+        autoscaler.handle(now, Input::Report { activator: "a", load: total, waits: None });
+        let measured = PodsPart::Measured(PodLoad::new(total, total));
         let part = if pods == 0 { PodsPart::NoneReady } else { measured };
         autoscaler.handle(now, Input::Scraped(Scraped { part, ready_pods: Some(pods) }));
         let Some(decision) = autoscaler.poll_decision() else { continue };

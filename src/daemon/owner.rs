@@ -138,7 +138,9 @@ impl Owner<'_> {
         }
         self.may_rest_until = None;
         let Self { revision, autoscaler, spec, .. } = self;
-        revision.take_reports(|activator, load, at| autoscaler.handle(at, Input::Report { activator, load }));
+        revision.take_reports(|activator, load, waits, at| {
+            autoscaler.handle(at, Input::Report { activator, load, waits })
+        });
         self.unanswered |= matches!(input, Input::Scraped(it) | Input::Missed(it) if it.ready_pods.is_none());
         autoscaler.handle(now, input);
         if let Some(claim) = autoscaler.poll_claim() {

@@ -232,7 +232,7 @@ impl ParsedSeries<'_> {
         }
         // The sum is the load in whichever metric the revision scales on.
         let sum = counted.values().sum();
-        Ok(PodLoad { total: Load::checked(sum, sum)?, proxied: Load::default() })
+        Ok(PodLoad::new(Load::checked(sum, sum)?, Load::default()))
     }
 }
 

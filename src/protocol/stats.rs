@@ -29,7 +29,7 @@ pub struct Stat {
 }
 
 impl Stat {
-    pub fn new(pod_name: &str, PodLoad { total, proxied }: PodLoad, uptime: Duration) -> Self {
+    pub fn new(pod_name: &str, PodLoad { total, proxied, .. }: PodLoad, uptime: Duration) -> Self {
         Self {
             pod_name: pod_name.to_owned(),
             concurrency: total.concurrency,
@@ -42,10 +42,10 @@ impl Stat {
     }
 
     pub fn load(&self) -> Result<PodLoad, Failure> {
-        Ok(PodLoad {
-            total: Load::checked(self.concurrency, self.rps)?,
-            proxied: Load::checked(self.proxied_concurrency, self.proxied_rps)?,
-        })
+        Ok(PodLoad::new(
+            Load::checked(self.concurrency, self.rps)?,
+            Load::checked(self.proxied_concurrency, self.proxied_rps)?,
+        ))
     }
 }
 

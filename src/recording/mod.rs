@@ -83,6 +83,12 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         rps: Option<f64>,
     },
+    /// A decision out of turn for waiting requests. An older reader would take a `decision` for a wake.
+    Waiting {
+        #[serde(flatten)]
+        id: RevisionId,
+        waiting_requests: u32,
+    },
     /// The signals' totals, which come before the second's sample. A `null` total was not read.
     Signals {
         #[serde(flatten)]
@@ -131,6 +137,7 @@ impl Line {
                 let (concurrency, rps) = parts(load);
                 Self::Event(t, Event::Decision { id, concurrency, rps })
             }
+            Fact::Waiting(waiting_requests) => Self::Event(t, Event::Waiting { id, waiting_requests }),
         }
     }
 

@@ -32,7 +32,7 @@ const KEYS: &[&str] = &[
     "no_activator",
 ];
 /// Any other event is the user's own, or of a later release.
-const EVENTS: &[&str] = &["start", "settings", "added", "decision", "decided", "signals", "gap"];
+const EVENTS: &[&str] = &["start", "settings", "added", "decision", "waiting", "decided", "signals", "gap"];
 
 pub struct Reader<R> {
     lines: Lines<R>,
@@ -180,7 +180,7 @@ impl Fields {
         if self.0["event"] == "signals" && !self.0.contains_key("totals") {
             return Ok(None);
         }
-        let may_be_anothers = self.0["event"] == "decided";
+        let may_be_anothers = self.0["event"] == "decided" || self.0["event"] == "waiting";
         let line = self.t().and_then(|t| Ok(Line::Event(t, serde_json::from_value(Value::Object(self.0))?)));
         if may_be_anothers { Ok(line.ok()) } else { line.map(Some) }
     }
@@ -222,6 +222,11 @@ impl Fields {
                 pod_source: if self.flag("listed")? { PodSource::Listed } else { PodSource::Managed },
                 // A key of the user's own may have had this name first.
                 grant: self.count("grant").ok().flatten(),
+                delayed_requests: self
+                    .whole("delayed_requests", "a count", u32::MAX.into())
+                    .ok()
+                    .flatten()
+                    .map(|n| n as u32),
                 wall_offset_seconds: self
                     .get("wall_offset_seconds", "whole seconds", |value| {
                         value.as_i64().filter(|n| n.unsigned_abs() <= MAX_TIME as u64)

@@ -38,7 +38,7 @@ pub use spec::{Action, LoadSource, Mesh, Source, Spec};
 pub use status::{PodStatus, Rest, Status};
 
 use crate::autoscaler::budget::{Pods, Reservation};
-use crate::autoscaler::sample::{Load, Reports};
+use crate::autoscaler::sample::{Load, Reports, Waits};
 use crate::autoscaler::time::Second;
 
 /// Other tasks leave a revision's latest inputs here, and read its status. Only its owner task decides and publishes.
@@ -157,7 +157,7 @@ impl Revision {
     }
 
     pub fn report(&self, activator: &str, load: Load, at: Second) {
-        self.reports.lock().put(activator, load, at);
+        self.reports.lock().put(activator, load, None, at);
         if self.is_woken_by(load) {
             self.wake.notify_one();
         }
@@ -166,7 +166,7 @@ impl Revision {
     /// For reports that may come late or out of order. A report from any time `at` wakes the revision `now`.
     pub fn report_unordered(&self, activator: &str, load: Load, at: Second, now: Second) {
         let mut reports = self.reports.lock();
-        reports.put(activator, load, at);
+        reports.put(activator, load, None, at);
         if self.is_woken_by(load) {
             reports.put_cold(load, now);
             self.wake.notify_one();
@@ -182,8 +182,11 @@ impl Revision {
         self.wake.notified().await;
     }
 
-    pub fn take_reports(&self, mut take: impl FnMut(&str, Load, Second)) {
-        self.reports.lock().drain().for_each(|(activator, load, at)| take(&activator, load, at));
+    pub fn take_reports(&self, mut take: impl FnMut(&str, Load, Option<Waits>, Second)) {
+        self.reports
+            .lock()
+            .drain()
+            .for_each(|(activator, load, waits, at)| take(&activator, load, waits, at));
     }
 
     /// Changes with the spec, the pods, and each decision but the one that ends a [`Rest`].

@@ -48,21 +48,22 @@ impl Revision {
         &mut self,
         id: &RevisionId,
         now: Second,
-        input: impl Fn(Metric) -> Result<Input<'a>>,
+        input: impl Fn(&Settings) -> Result<Input<'a>>,
         emit: &mut impl FnMut(Replayed) -> std::io::Result<()>,
     ) -> Result<()> {
         let mut decisions = Vec::new();
         for (autoscaler, decided) in [(&mut self.asked, None), (&mut self.recorded, self.decided)] {
             let Some(autoscaler) = autoscaler else { continue };
-            autoscaler.handle(now, input(autoscaler.settings().metric)?);
+            autoscaler.handle(now, input(autoscaler.settings())?);
             let mut decision = autoscaler.poll_decision();
             if let Some((decided, decision)) = decided.zip(decision.as_mut()) {
                 decided.impose_on(decision);
             }
-            decisions.extend(decision);
+            decisions.push(decision);
         }
-        let Some(decision) = decisions.first() else { return Ok(()) };
-        Ok(emit(Replayed { id, decision, recorded: decisions.get(1) })?)
+        // Under another policy, waiting requests may call for a decision of one of the two alone.
+        let Some(Some(decision)) = decisions.first() else { return Ok(()) };
+        Ok(emit(Replayed { id, decision, recorded: decisions.get(1).and_then(Option::as_ref) })?)
     }
 }
 
@@ -129,9 +130,9 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
         self.revisions.entry(id.clone()).or_insert_with(|| Revision { asked: asked(), ..Revision::default() })
     }
 
-    fn fact(&mut self, id: &RevisionId, t: Second, fact: impl Fn(Metric) -> Result<Fact>) -> Result<()> {
+    fn fact(&mut self, id: &RevisionId, t: Second, fact: impl Fn(&Settings) -> Result<Fact>) -> Result<()> {
         let Some(revision) = self.revisions.get_mut(id) else { return Ok(()) };
-        revision.feed(id, t, |metric| fact(metric).map(Input::Recorded), &mut self.emit)
+        revision.feed(id, t, |settings| fact(settings).map(Input::Recorded), &mut self.emit)
     }
 
     fn sample(&mut self, Sample { t, id, seen, concurrency, rps }: Sample) -> Result<()> {
@@ -140,8 +141,15 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
             return Ok(());
         }
         self.has_had_a_sample = true;
-        self.revision(&id).seen_at = Some(t);
-        self.fact(&id, t, |metric| Ok(Fact::Sample(seen, load(metric, concurrency, rps)?)))
+        let revision = self.revision(&id);
+        revision.seen_at = Some(t);
+        let measured_against = revision.recorded.as_ref().map(|it| it.settings().max_wait);
+        self.fact(&id, t, |settings| {
+            let mut seen = seen;
+            // What was measured against one max-wait says nothing of another.
+            seen.delayed_requests.take_if(|_| measured_against.is_some_and(|it| it != settings.max_wait));
+            Ok(Fact::Sample(seen, load(settings.metric, concurrency, rps)?))
+        })
     }
 
     fn event(&mut self, t: Second, event: Event) -> Result<()> {
@@ -156,8 +164,11 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
                 self.revision(&id).seen_at = None;
                 self.fact(&id, t, |_| Ok(Fact::Added(start)))?;
             }
+            Event::Waiting { id, waiting_requests: requests } => {
+                self.fact(&id, t, |_| Ok(Fact::Waiting(requests)))?
+            }
             Event::Decision { id, concurrency, rps } => {
-                self.fact(&id, t, |metric| load(metric, concurrency, rps).map(Fact::Decision))?;
+                self.fact(&id, t, |settings| load(settings.metric, concurrency, rps).map(Fact::Decision))?;
             }
             Event::Signals { id, totals, stale_signals } => {
                 let reading = |(name, total): (Arc<str>, Option<f64>)| {

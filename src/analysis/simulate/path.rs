@@ -8,7 +8,9 @@ use super::route::Route;
 use super::sharing::Sharing;
 use super::{Balance, Model};
 use crate::analysis::trace::{Micros, Request};
+use crate::autoscaler::sample::Waits;
 use crate::autoscaler::scaling::{MAX_HELD, MAX_OVERFLOWED, QUEUE_FACTOR};
+use crate::autoscaler::settings::Settings;
 
 pub struct Path {
     pub pods: Pods,
@@ -34,10 +36,16 @@ pub struct Path {
     pub dropped: u64,
     /// The waits above 0 of the requests that were served.
     pub waits: Vec<Micros>,
+    max_wait: Micros,
+    /// Waits that crossed `max_wait` before this time have been reported.
+    measured_until: Micros,
+    /// The requests since then that left a queue late, or were refused.
+    delayed: u32,
 }
 
 impl Path {
-    pub fn new(container_concurrency: u32, model: &Model) -> Self {
+    pub fn new(settings: &Settings, model: &Model) -> Self {
+        let container_concurrency = settings.container_concurrency;
         let hard_limit = if container_concurrency == 0 { usize::MAX } else { container_concurrency as usize };
         Self {
             pods: Pods::default(),
@@ -55,6 +63,9 @@ impl Path {
             counted_from: super::micros(model.warm_up),
             dropped: 0,
             waits: Vec::new(),
+            max_wait: super::micros(settings.max_wait),
+            measured_until: 0,
+            delayed: 0,
         }
     }
 
@@ -71,7 +82,7 @@ impl Path {
     pub fn arrive(&mut self, request: Request) -> bool {
         self.open += 1;
         if self.route.bypasses_activator() && self.pods.ready.is_empty() {
-            self.drop_request(request);
+            self.lose(request);
             return false;
         }
         let direct = match &mut self.rng {
@@ -101,7 +112,7 @@ impl Path {
             self.release_permit(pod, now);
         } else if let Some((now, pod, request)) = self.sharing.as_mut().and_then(Sharing::end) {
             match now.saturating_sub(request.start + request.duration) {
-                wait if wait > self.timeout => self.drop_request(request),
+                wait if wait > self.timeout => self.lose(request),
                 wait => {
                     self.open -= 1;
                     self.count_wait(request, wait);
@@ -136,7 +147,7 @@ impl Path {
     /// Drops the requests at pods whose time is up.
     pub fn expire(&mut self, now: Micros) {
         for (pod, late) in self.sharing.as_mut().map(|it| it.expire(now, self.timeout)).unwrap_or_default() {
-            self.drop_request(late);
+            self.lose(late);
             self.release_permit(pod, now);
         }
         if self.open > self.running.len() + self.held.len() {
@@ -149,6 +160,26 @@ impl Path {
             self.pods.close_request(pod);
             self.drop_request(late);
         }
+    }
+
+    /// The requests that the activator holds.
+    pub fn held(&self) -> u32 {
+        self.held.len() as u32
+    }
+
+    /// What our proxies would tell of the time since the last call: all delays, and what waits at the pods.
+    pub fn measure(&mut self, now: Micros) -> Waits {
+        let (since, max_wait) = (std::mem::replace(&mut self.measured_until, now), self.max_wait);
+        let late_by = |time| self.held.partition_point(|request| request.start + max_wait < time) as u32;
+        let mut waits =
+            Waits { delayed: std::mem::take(&mut self.delayed) + late_by(now) - late_by(since), waiting: 0 };
+        if self.open > self.running.len() + self.held.len() {
+            for request in self.pods.all.iter().flat_map(|pod| &pod.queue) {
+                waits.waiting += 1;
+                waits.delayed += u32::from((since..now).contains(&(request.start + max_wait)));
+            }
+        }
+        waits
     }
 
     fn pod_with_permit(&mut self) -> Option<PodId> {
@@ -169,6 +200,7 @@ impl Path {
     }
 
     fn run(&mut self, request: Request, pod: PodId, now: Micros) {
+        self.delayed += u32::from((self.measured_until..now).contains(&(request.start + self.max_wait)));
         if let Some(sharing) = &mut self.sharing {
             return sharing.run(request, pod, now);
         }
@@ -182,7 +214,13 @@ impl Path {
         }
     }
 
+    /// A proxy refuses the request, or gives up on it.
     fn drop_request(&mut self, request: Request) {
+        self.delayed += u32::from(request.start + self.max_wait >= self.measured_until);
+        self.lose(request);
+    }
+
+    fn lose(&mut self, request: Request) {
         self.open -= 1;
         self.dropped += u64::from(request.start >= self.counted_from);
     }

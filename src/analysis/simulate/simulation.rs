@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use super::path::Path;
 use super::{Model, Moment, SimulationResult, Span, micros, seconds};
 use crate::analysis::trace::{Micros, Request};
-use crate::autoscaler::sample::{Load, PodLoad, PodsPart, Scraped};
+use crate::autoscaler::policy::acts_on_waiting;
+use crate::autoscaler::sample::{Load, PodLoad, PodsPart, QueueGrowth, Scraped, Waits};
 use crate::autoscaler::scaling::{Decision, Observation, Origin, Start, permits_per_pod};
 use crate::autoscaler::settings::{Metric, Settings};
 use crate::autoscaler::time::Second;
@@ -33,7 +34,9 @@ pub struct Simulation<'a, F> {
     /// What that second has had so far: open requests times microseconds, and arrivals.
     measured: (u64, u64),
     /// The seconds' loads that the autoscaler has yet to see, oldest first.
-    lagging: VecDeque<Load>,
+    lagging: VecDeque<(Load, Waits)>,
+    /// What the activator last reported of its load and its queue.
+    reported: (Load, QueueGrowth),
     last_sample: Load,
     /// The microseconds of pods, of proxy mode, and of a negative EBC.
     totals: (u128, Micros, Micros),
@@ -44,7 +47,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
     pub fn start(settings: &'a Settings, model: &'a Model, observe: F) -> Result<Self> {
         let ready_pods = settings.first_pods();
         ensure!(ready_pods <= MAX_PODS, "the settings start with more than the limit of {MAX_PODS} pods");
-        let mut path = Path::new(settings.container_concurrency, model);
+        let mut path = Path::new(settings, model);
         (0..ready_pods).for_each(|_| path.pods.add_ready());
         let mut autoscaler = Autoscaler::new(settings, Options::default());
         let (expected_pods, wall_offset_seconds) = (Some(ready_pods), model.starts_at.0);
@@ -62,6 +65,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
             second: Second(1),
             measured: Default::default(),
             lagging: VecDeque::new(),
+            reported: Default::default(),
             last_sample: Load::default(),
             totals: Default::default(),
             outcome: SimulationResult::default(),
@@ -122,7 +126,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
                 if skips_idle_time
                     && arrival < Micros::MAX
                     && self.path.open == 0
-                    && self.lagging.iter().all(|load| load.is_zero())
+                    && self.lagging.iter().all(|(load, _)| load.is_zero())
                 {
                     self.rest_until(Second((arrival / SECOND) as i64));
                 }
@@ -158,31 +162,47 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
         if self.path.pods.wanted() == 0 {
             self.outcome.cold_starts += u64::from(self.now >= self.path.counted_from);
             // The activator reports a first request at once.
-            self.report(Load { concurrency: 1.0, rps: 1.0 });
+            self.report(Load { concurrency: 1.0, rps: 1.0 }, 0);
             self.feed(self.second, Input::Wake)?;
+        }
+        if acts_on_waiting(self.settings.policy) && self.reported.1.take_news(self.path.held()) {
+            self.report(self.reported.0, 0);
+            self.wake_if_due()?;
         }
         Ok(())
     }
 
-    fn report(&mut self, load: Load) {
-        self.autoscaler.handle(self.second, Input::Report { activator: ACTIVATOR, load });
+    fn wake_if_due(&mut self) -> Result<()> {
+        if self.autoscaler.is_wake_due() { self.feed(self.second, Input::Wake) } else { Ok(()) }
+    }
+
+    fn report(&mut self, load: Load, delayed: u32) {
+        self.reported.0 = load;
+        let waits = Some(Waits { delayed, waiting: self.path.held() });
+        self.autoscaler.handle(self.second, Input::Report { activator: ACTIVATOR, load, waits });
     }
 
     /// Held requests are put down to the pods, if there are any: the sum is all that counts.
     fn tick(&mut self) -> Result<()> {
         let (second, (open_time, arrivals)) = (self.second, std::mem::take(&mut self.measured));
         self.last_sample = Load { concurrency: seconds(open_time), rps: arrivals as f64 };
-        self.lagging.push_back(self.last_sample);
-        let is_due = self.lagging.len() as u64 > self.model.scrape_lag.as_secs();
-        let total = self.lagging.pop_front_if(|_| is_due).unwrap_or_default();
         self.path.expire(self.now);
         self.path.release(self.now);
+        self.lagging.push_back((self.last_sample, self.path.measure(self.now)));
+        let is_due = self.lagging.len() as u64 > self.model.scrape_lag.as_secs();
+        let (total, waits) = self.lagging.pop_front_if(|_| is_due).unwrap_or_default();
         let ready_pods = self.path.pods.ready.len() as u32;
-        self.report(if ready_pods == 0 { total } else { Load::default() });
-        let measured = PodsPart::Measured(PodLoad { total, proxied: Load::default() });
+        self.reported.1.settle(self.path.held());
+        if ready_pods == 0 {
+            self.report(total, waits.delayed)
+        } else {
+            self.report(Load::default(), 0)
+        }
+        let measured = PodsPart::Measured(PodLoad::new(total, Load::default()).with_waits(Some(waits)));
         let part = if ready_pods == 0 { PodsPart::NoneReady } else { measured };
         self.second = second + 1;
-        self.feed(second, Input::Scraped(Scraped { part, ready_pods: Some(ready_pods) }))
+        self.feed(second, Input::Scraped(Scraped { part, ready_pods: Some(ready_pods) }))?;
+        self.wake_if_due()
     }
 
     fn feed(&mut self, second: Second, input: Input) -> Result<()> {

@@ -240,3 +240,34 @@ fn a_route_that_is_slower_than_the_last_pod_loses_requests_and_wakes_nothing() {
     };
     assert_eq!([5, 60].map(after), [(0, 1), (1, 0)]);
 }
+
+#[test]
+fn the_simulated_proxies_count_each_delayed_or_dropped_request_once() {
+    for proxy_mode in [true, false] {
+        let mut path = path::Path::new(&definition("", "", 1).resolve().unwrap(), &model("10s"));
+        path.pods.add_ready();
+        path.route.ask(proxy_mode, 0);
+        path.permits_per_pod = 1;
+        trace(&[(20, 0.0, 0.4)]).into_iter().for_each(|request| _ = path.arrive(request));
+        let delayed = Vec::from_iter((1..10).map(|second| {
+            while path.next_end().is_some_and(|end| end <= second * 1_000_000) {
+                path.end();
+            }
+            path.measure(second * 1_000_000).delayed
+        }));
+        // Three are served within max-wait. A pod's queue has room for ten, and refuses nine at once.
+        assert_eq!(
+            (&delayed[..2], delayed.iter().sum()),
+            (if proxy_mode { &[0, 17][..] } else { &[9, 8] }, 17)
+        );
+    }
+}
+
+#[test]
+fn the_goal_policy_starts_pods_as_soon_as_requests_wait() {
+    let longest_wait = |policy| {
+        let settings = format!("policy={policy} target-burst-capacity=-1");
+        run(&settings, 1, &[(1, 0.0, 100.0), (1, 50.25, 1.0)]).wait_max_seconds.unwrap()
+    };
+    assert!(longest_wait("goal") <= 10.0 && longest_wait("kpa target-utilization-percentage=100") > 10.0);
+}

@@ -122,13 +122,13 @@ impl Fleet {
         let (held, part) = match ready {
             0 => (total, PodsPart::NoneReady),
             _ if app.is_readable => {
-                (Load::default(), PodsPart::Measured(PodLoad { total, proxied: Load::default() }))
+                (Load::default(), PodsPart::Measured(PodLoad::new(total, Load::default())))
             }
             _ => (Load::default(), PodsPart::Unknown),
         };
         app.autoscaler
             .handle(now, Input::Pods(Discovered { seen, has_no_pods: ready == 0, ..Discovered::default() }));
-        app.autoscaler.handle(now, Input::Report { activator: "a", load: held });
+        app.autoscaler.handle(now, Input::Report { activator: "a", load: held, waits: None });
         app.autoscaler.handle(now, Input::Scraped(Scraped { part, ready_pods: Some(ready) }));
         if let Some(claim) = app.autoscaler.poll_claim() {
             let look = |index: &mut usize| Some(self.seen[*index]);

@@ -25,6 +25,8 @@ const UNKNOWN_DURATION: f64 = 5.0;
 const DURATION_MEMORY: f64 = 120.0;
 /// The memory of the share of delayed requests, in seconds.
 const DELAY_MEMORY: f64 = 3600.0;
+/// The share of delayed requests is called measured if at least this share of the requests were.
+const MIN_MEASURED_SHARE: f64 = 0.99;
 
 /// One second's demand.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,8 +39,10 @@ pub struct Tick {
     pub seats: f64,
     /// The seats that this second's arrivals would keep in use if they kept coming.
     pub offered: f64,
-    /// An estimate of how many of the arrivals wait too long.
+    /// If measured, the requests whose wait crossed max-wait in this second, or that were refused. Those may be
+    /// more than the arrivals. Otherwise an estimate of how many of the arrivals wait too long.
     pub delayed: f64,
+    pub is_measured: bool,
     pub ready_pods: u32,
     /// The pods that are ready or starting.
     pub pods: u32,
@@ -61,6 +65,7 @@ pub struct Demand {
     /// Decaying sums, as of `counted_at`.
     requests: f64,
     delayed: f64,
+    measured_requests: f64,
     counted_at: Second,
 }
 
@@ -77,6 +82,7 @@ impl Demand {
             backlog: 0.0,
             requests: 0.0,
             delayed: 0.0,
+            measured_requests: 0.0,
             counted_at: Second::default(),
         }
     }
@@ -87,6 +93,10 @@ impl Demand {
 
     pub fn delayed_ratio(&self) -> Option<f64> {
         (self.requests > 0.0).then(|| (self.delayed / self.requests).min(1.0))
+    }
+
+    pub fn is_delay_measured(&self) -> bool {
+        self.requests > 0.0 && self.measured_requests >= MIN_MEASURED_SHARE * self.requests
     }
 
     /// The work that is behind its time, in seat-seconds.
@@ -153,10 +163,14 @@ impl Demand {
         } else {
             f64::from(self.startup(settings) > settings.max_wait)
         };
-        tick.delayed = tick.arrivals * share;
+        // Without a hard limit, requests wait inside the app, where no proxy sees it.
+        let measured = seen.delayed_requests.filter(|_| settings.container_concurrency > 0);
+        tick.is_measured = measured.is_some();
+        tick.delayed = measured.map_or(tick.arrivals * share, f64::from);
         let kept = (-t.since(std::mem::replace(&mut self.counted_at, t)).as_secs_f64() / DELAY_MEMORY).exp();
         self.requests = self.requests * kept + tick.arrivals;
         self.delayed = self.delayed * kept + tick.delayed;
+        self.measured_requests = self.measured_requests * kept + tick.arrivals * f64::from(tick.is_measured);
         tick
     }
 

@@ -51,6 +51,16 @@ struct Proposal {
     signals: Vec<SignalCount>,
 }
 
+/// What has called for a decision.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    Clock,
+    /// A request has come at zero.
+    Wake,
+    /// This many requests wait. The other policies must go on as if this decision had not been made.
+    Waiting(u32),
+}
+
 struct PolicyState {
     name: PolicyName,
     policy: Box<dyn Policy>,
@@ -123,34 +133,57 @@ impl Engine {
             }
             Fact::Decision(load) => {
                 self.running.as_mut()?.record(now, load, &self.settings, &self.windows);
-                self.decide(now, true)
+                self.decide(now, Occasion::Wake)
+            }
+            Fact::Waiting(_) if !policy::acts_on_waiting(self.settings.policy) => None,
+            Fact::Waiting(requests) => {
+                self.running.as_mut()?.record(now, None, &self.settings, &self.windows);
+                self.decide(now, Occasion::Waiting(requests))
             }
         }
     }
 
     pub fn end_second(&mut self, now: Second) -> Option<Decision> {
         self.running.as_mut()?.observe(&self.settings);
-        now.is_decision_time().then(|| self.decide(now, false))?
+        now.is_decision_time().then(|| self.decide(now, Occasion::Clock))?
     }
 
-    fn decide(&mut self, now: Second, is_waking: bool) -> Option<Decision> {
+    fn decide(&mut self, now: Second, occasion: Occasion) -> Option<Decision> {
+        let is_waking = occasion == Occasion::Wake;
+        let waiting = if let Occasion::Waiting(requests) = occasion { requests.into() } else { 0.0 };
+        let is_for_all = !matches!(occasion, Occasion::Waiting(_));
         let (settings, running) = (&self.settings, self.running.as_mut()?);
         running.start_policies(settings, self.start, self.compares_policies);
         let Running { seen, demand, policies, constraints, .. } = running;
-        let asked = self.signals.ask(now, settings, seen);
+        let asked = if is_for_all {
+            self.signals.ask(now, settings, seen)
+        } else {
+            self.signals.peek(now, settings, seen)
+        };
         let seen = &asked.added_to(*seen);
         let load_state = constraints.load_state(now, settings, &self.windows, seen);
         constraints.follow_schedules(now, settings, seen, demand.startup(settings));
         let mut acting: (Recommendation, Count) = Default::default();
         for it in policies.iter_mut().filter(|_| load_state.load().is_some() || seen.signals.wants_pods) {
             let acts = it.name == settings.policy;
+            if !acts && !is_for_all {
+                continue;
+            }
             // A policy that does not act is not held to pods that it never asked for.
             let seen = &Observation {
                 ready_pods: seen.ready_pods.min(if acts { u32::MAX } else { it.pods }),
                 ..*seen
             };
-            let input =
-                PolicyInput { now, wall: seen.wall(now), settings, seen, load_state, demand, is_waking };
+            let input = PolicyInput {
+                now,
+                wall: seen.wall(now),
+                settings,
+                seen,
+                load_state,
+                demand,
+                is_waking,
+                waiting,
+            };
             let wanted = load_state.load().map(|_| it.policy.recommend(&input)).unwrap_or_default();
             let (wanted, count) =
                 asked.join(wanted, |wanted| it.damp(now, settings, seen, load_state, wanted));
@@ -195,6 +228,7 @@ impl Engine {
                 .collect(),
             startup: demand.startup(settings),
             delayed_ratio: demand.delayed_ratio(),
+            is_delay_measured: demand.is_delay_measured(),
             observed: (decision.assessment.is_some() && !decision.stale)
                 .then(|| tracker.at(now, seen.load_kind == LoadKind::Requests)),
             signals,

@@ -16,6 +16,11 @@ pub fn start(name: PolicyName, now: Second, start: Start, seen: &Observation) ->
     }
 }
 
+/// Whether the policy decides at once when requests begin to wait. Knative's keeps to its clock.
+pub fn acts_on_waiting(name: PolicyName) -> bool {
+    name == PolicyName::Goal
+}
+
 pub trait Policy: Send {
     /// Called for each second whose load is known, whether or not the policy acts.
     fn observe(&mut self, _tick: &Tick, _settings: &Settings, _demand: &Demand) {}
@@ -41,4 +46,7 @@ pub struct PolicyInput<'a> {
     pub demand: &'a Demand,
     /// A request at zero has called for this decision, before its second is over.
     pub is_waking: bool,
+    /// The requests that wait for a seat right now, at a decision out of turn that they have called for; else 0.
+    /// Such a decision comes when a queue forms and when it has doubled, so the policy must hold what it asks for.
+    pub waiting: f64,
 }

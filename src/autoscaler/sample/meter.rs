@@ -71,7 +71,7 @@ impl Meter {
 
     fn open_for(&self, time: Duration) -> PodLoad {
         let load = |open| Load { concurrency: f64::from(open) * time.as_secs_f64(), rps: 0.0 };
-        PodLoad { total: load(self.open), proxied: load(self.open_proxied) }
+        PodLoad::new(load(self.open), load(self.open_proxied))
     }
 }
 
@@ -84,7 +84,7 @@ mod tests {
     }
 
     fn read(meter: &mut Meter, now: u64) -> [f64; 4] {
-        let PodLoad { total, proxied } = meter.last_second(at(now));
+        let PodLoad { total, proxied, .. } = meter.last_second(at(now));
         [total.concurrency, total.rps, proxied.concurrency, proxied.rps].map(|it| (it * 1e6).round() / 1e6)
     }
 

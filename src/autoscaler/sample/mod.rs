@@ -8,6 +8,7 @@ mod readiness;
 mod reports;
 mod sampler;
 mod skew;
+mod waits;
 
 use std::ops::{Add, Mul};
 
@@ -20,6 +21,7 @@ pub use readiness::Readiness;
 pub use reports::{ReportCarryOver, Reports};
 pub use sampler::{PodsPart, Sampler, Scraped};
 pub use skew::Skew;
+pub use waits::{QueueGrowth, Waits};
 
 /// Far above any real load, and far enough below `f64::MAX` that no sum of them overflows.
 const MAX_LOAD: f64 = 1e30;
@@ -80,12 +82,32 @@ pub struct PodLoad {
     pub total: Load,
     /// The part of the total that came through an activator.
     pub proxied: Load,
+    pub waits: Waits,
+    /// How many of the pods measure their waits. Knative's queue-proxy does not, nor does a gauge.
+    pub measuring_pods: u32,
+}
+
+impl PodLoad {
+    /// The load of a pod that does not measure its waits.
+    pub const fn new(total: Load, proxied: Load) -> Self {
+        Self { total, proxied, waits: Waits { delayed: 0, waiting: 0 }, measuring_pods: 0 }
+    }
+
+    /// One pod's load with its waits, if it measures them.
+    pub fn with_waits(self, waits: Option<Waits>) -> Self {
+        Self { waits: waits.unwrap_or_default(), measuring_pods: waits.is_some().into(), ..self }
+    }
 }
 
 impl Add for PodLoad {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { total: self.total + other.total, proxied: self.proxied + other.proxied }
+        Self {
+            total: self.total + other.total,
+            proxied: self.proxied + other.proxied,
+            waits: self.waits + other.waits,
+            measuring_pods: self.measuring_pods + other.measuring_pods,
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! One second's sample, from the pods' answers and the activators' reports.
 
 use super::arrivals::Arrivals;
-use super::{Load, PodLoad, has_quorum};
+use super::{Load, PodLoad, Waits, has_quorum};
 
 /// What a second's scrapes came to.
 #[derive(Clone, Copy, Debug)]
@@ -28,14 +28,29 @@ impl PodsPart {
             return Self::Unknown;
         }
         let factor = ready_pods as f64 / answered as f64;
-        Self::Measured(PodLoad { total: sum.total * factor, proxied: sum.proxied * factor })
+        let for_all = |count: u32| (f64::from(count) * factor).round() as u32;
+        Self::Measured(PodLoad {
+            total: sum.total * factor,
+            proxied: sum.proxied * factor,
+            waits: Waits { delayed: for_all(sum.waits.delayed), waiting: for_all(sum.waits.waiting) },
+            measuring_pods: if sum.measuring_pods as usize == answered { ready_pods as u32 } else { 0 },
+        })
+    }
+
+    /// The waits at the pods, unless one that answered does not measure them.
+    pub fn waits(self) -> Option<Waits> {
+        match self {
+            Self::NoneReady => Some(Waits::default()),
+            Self::Unknown => None,
+            Self::Measured(load) => (load.measuring_pods > 0).then_some(load.waits),
+        }
     }
 
     /// For pods that cannot tell which requests an activator sent. While one reports, it may have sent
     /// them all, and none may count twice.
     pub fn all_proxied(self) -> Self {
         match self {
-            Self::Measured(PodLoad { total, .. }) => Self::Measured(PodLoad { total, proxied: total }),
+            Self::Measured(load) => Self::Measured(PodLoad { proxied: load.total, ..load }),
             other => other,
         }
     }
@@ -78,7 +93,7 @@ impl Sampler {
         let at_activators = reported.unwrap_or_default();
         let held = (at_activators.concurrency - highest).max(0.0);
         let arrived = self.arrivals.count(at_activators, newest.rps);
-        let with_reports = |PodLoad { total, proxied }| Load {
+        let with_reports = |PodLoad { total, proxied, .. }| Load {
             concurrency: total.concurrency + held,
             rps: (total.rps + (arrived - proxied.rps)).max(0.0),
         };
@@ -101,7 +116,7 @@ mod tests {
     }
 
     fn pods(total: f64, proxied: f64) -> PodLoad {
-        PodLoad { total: load(total), proxied: load(proxied) }
+        PodLoad::new(load(total), load(proxied))
     }
 
     #[test]
@@ -139,7 +154,7 @@ mod tests {
         seconds.map(|(concurrency, rps, at_pods)| {
             let part = at_pods.map_or(PodsPart::NoneReady, |rps| {
                 let proxied = Load { concurrency: 0.0, rps };
-                PodsPart::Measured(PodLoad { total: proxied, proxied })
+                PodsPart::Measured(PodLoad::new(proxied, proxied))
             });
             sampler.sample(part, Some(Load { concurrency, rps })).load.unwrap_or_default().rps
         })

@@ -45,8 +45,10 @@ pub struct Decision {
     pub by_policy: Vec<(&'static str, u32)>,
     /// How long a pod takes to be ready, as learned or first guessed.
     pub startup: Duration,
-    /// An estimate of the recent share of requests that waited too long, once any has come.
+    /// The recent share of requests that waited too long, once any has come.
     pub delayed_ratio: Option<f64>,
+    /// Our proxies measured that share. Otherwise it is an estimate, at least in part.
+    pub is_delay_measured: bool,
     /// Absent while the load is unknown or stale.
     pub observed: Option<ObservedLoad>,
     pub paused: Option<Pause>,

@@ -22,6 +22,8 @@ pub struct Observation {
     pub grant: Option<u32>,
     /// The seconds to add to the autoscaler's time for the date, which schedules and learned patterns go by.
     pub wall_offset_seconds: i64,
+    /// How many requests were delayed in the second, if every proxy that carried any has measured that.
+    pub delayed_requests: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,6 +113,7 @@ impl Serialize for Observation {
         entry(&mut map, "listed", self.pod_source == PodSource::Listed)?;
         entry(&mut map, "grant", self.grant)?;
         entry(&mut map, "wall_offset_seconds", self.wall_offset_seconds)?;
+        entry(&mut map, "delayed_requests", self.delayed_requests)?;
         map.end()
     }
 }
@@ -222,12 +225,13 @@ mod tests {
             signals: SignalState { wants_pods: true, stale: true },
             grant: Some(0),
             wall_offset_seconds: -5,
+            delayed_requests: Some(0),
         };
         let expected = concat!(
             r#"{"ready_pods":2,"stale":true,"held_requests_unseen":true,"expected_pods":0,"unreachable":true,"#,
             r#""no_activator":true,"invalid_settings":true,"bypasses_activator":true,"hears_activators":true,"#,
             r#""new_leader":true,"probe_failing":true,"load_metrics":true,"listed":true,"grant":0,"#,
-            r#""wall_offset_seconds":-5}"#,
+            r#""wall_offset_seconds":-5,"delayed_requests":0}"#,
         );
         assert_eq!(json(all), expected);
     }

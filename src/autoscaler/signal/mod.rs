@@ -85,6 +85,14 @@ impl Signals {
         }
         asked
     }
+
+    /// As `ask`, but no panic is begun or extended beyond this decision.
+    pub fn peek(&mut self, now: Second, settings: &Settings, seen: &Observation) -> SignalDemand {
+        let panics = Vec::from_iter(self.0.iter().map(|track| track.panic));
+        let asked = self.ask(now, settings, seen);
+        self.0.iter_mut().zip(panics).for_each(|(track, panic)| track.panic = panic);
+        asked
+    }
 }
 
 impl SignalDemand {

@@ -30,7 +30,7 @@ pub struct SignalWindow {
     totals: VecDeque<Total>,
     /// The latest reading, unless that was stale.
     fresh_at: Option<Second>,
-    panic: PanicTimer,
+    pub panic: PanicTimer,
 }
 
 impl SignalWindow {

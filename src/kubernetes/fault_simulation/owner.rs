@@ -88,7 +88,7 @@ impl World {
     pub fn take_report(&mut self, d: usize, r: usize, activator: &str, load: Load) {
         let (now, next) = (self.second(), self.daemons[d].next_second);
         let Some(revision) = self.revision(d, r) else { return };
-        revision.autoscaler.handle(now, Input::Report { activator, load });
+        revision.autoscaler.handle(now, Input::Report { activator, load, waits: None });
         // A second that is overdue comes first.
         if !load.is_zero()
             && next >= now

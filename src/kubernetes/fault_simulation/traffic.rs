@@ -36,7 +36,7 @@ impl App {
         let serving = self.objects.ready().filter(|&it| self.answers(it)).count();
         let (Traffic { direct, proxied, .. }, share) =
             (&self.traffic, pods as f64 / serving.max(pods).max(1) as f64);
-        PodLoad { total: load((direct + proxied) * share), proxied: load(proxied * share) }
+        PodLoad::new(load((direct + proxied) * share), load(proxied * share))
     }
 }
 

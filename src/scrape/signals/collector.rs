@@ -87,12 +87,11 @@ impl SignalCollector {
             (Ok(mut load), Ok(Some(gauge))) => {
                 let open = load.total.concurrency;
                 load.total.concurrency = open.max(gauge * open.min(1.0));
-                Ok(load)
+                // The app has a queue of its own, which the sidecar does not see.
+                Ok(load.with_waits(None))
             }
             // An activator may have sent each request, and none may count twice.
-            (Err(_), Ok(Some(gauge))) => {
-                Load::checked(gauge, gauge).map(|total| PodLoad { total, proxied: total })
-            }
+            (Err(_), Ok(Some(gauge))) => Load::checked(gauge, gauge).map(|total| PodLoad::new(total, total)),
             (sidecar, _) => sidecar,
         }
     }

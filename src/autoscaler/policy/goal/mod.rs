@@ -34,6 +34,8 @@ const DECISION_INTERVAL_SECONDS: f64 = 2.0;
 struct Goal {
     started_at: Second,
     pods_at_start: u32,
+    /// The pods for the requests which last waited, and until when they are asked for.
+    for_waiting: Option<(f64, Second)>,
     /// Allocated with the first load, so that a revision at zero costs nothing.
     learned: Option<Box<Learned>>,
 }
@@ -55,7 +57,7 @@ struct Learned {
 }
 
 pub fn start(now: Second, start: Start, seen: &Observation) -> Box<dyn Policy> {
-    Box::new(Goal { started_at: now, pods_at_start: start.pods(seen), learned: None })
+    Box::new(Goal { started_at: now, pods_at_start: start.pods(seen), for_waiting: None, learned: None })
 }
 
 impl Policy for Goal {
@@ -71,7 +73,19 @@ impl Policy for Goal {
         let guard = settings.stable_window.saturating_sub(now.since(self.started_at));
         let at_start =
             if guard.is_zero() || self.pods_at_start < 2 { 0.0 } else { self.pods_at_start.into() };
-        let asks = [(f64::from(is_waking), Driver::Request), (at_start, Driver::Start { left: guard })];
+        self.for_waiting.take_if(|&mut (_, until)| until <= now);
+        let seated = self.learned.as_ref().map_or(0.0, |learned| {
+            let (outlook, ready) = (learned.outlook(now, settings, demand), f64::from(input.seen.ready_pods));
+            outlook.pods_for_backlog(input.waiting * outlook.queue.duration, ready).min(ready + 1.0)
+        });
+        if input.waiting > 0.0 && self.for_waiting.is_none_or(|(pods, _)| pods < seated) {
+            self.for_waiting = Some((seated, now + demand.startup(settings).as_secs() as i64 + 2));
+        }
+        let for_waiting = self.for_waiting.map_or(0.0, |(pods, _)| pods);
+        let asks = [
+            (f64::from(is_waking).max(for_waiting), Driver::Request),
+            (at_start, Driver::Start { left: guard }),
+        ];
         let asks = asks.into_iter().chain(self.learned.iter().flat_map(|it| it.asks(input)));
         let (count, driver) =
             asks.fold((0.0, Driver::Idle), |most, ask| if ask.0 > most.0 { ask } else { most });
@@ -83,7 +97,11 @@ impl Policy for Goal {
         let Learned { visits, bursts, lead, .. } = self.learned.as_deref()?;
         let lead = lead + DECISION_INTERVAL_SECONDS;
         let changes = [visits.next_change(now, lead), bursts.next_change(now, lead as i64)];
-        if visits.is_over() { changes.into_iter().flatten().min() } else { Some(now + 1) }
+        if visits.is_over() && self.for_waiting.is_none() {
+            changes.into_iter().flatten().min()
+        } else {
+            Some(now + 1)
+        }
     }
 }
 
