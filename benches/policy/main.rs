@@ -1,44 +1,53 @@
-//! The `goal` policy beside Knative's defaults and `tune`, in the simulator.
+//! The `goal` policy beside Knative's defaults and `kpa` tuned in hindsight, in the simulator.
 //! docs/concepts/goal-policy.md gives the method.
-//!
-//! Arguments are CSV traces to run besides the seeded ones. `--skip-tune` leaves out the slowest column.
 
+mod foresight;
+mod score;
+mod simulator;
 #[path = "../support/mod.rs"]
 #[allow(dead_code, reason = "each benchmark uses a part of it")]
 mod support;
 mod traces;
+mod workload;
 
-use std::fs;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use serde_json::Value;
+use anyhow::{Context, Result, bail};
+use clap::Parser;
 
+use simulator::{GOAL, Outcome, Simulator};
 use traces::{SHAPES, Shape};
+use workload::Workload;
 
 /// None of these seeds was used to choose the policy's constants.
 const SEEDS: std::ops::RangeInclusive<u64> = 201..=204;
 const TUNE_RUNS: &str = "500";
-const GOAL: [&str; 2] = ["--set", "burstscale/policy=goal"];
 /// Only the first is tuned for.
 const MODELS: [&[&str]; 4] =
     [&["--startup=10s"], &["--startup=2s"], &["--startup=120s"], &["--startup=10s", "--scrape-lag=3s"]];
 
-#[derive(Clone, Copy, Default, Deserialize)]
-struct Outcome {
-    requests: f64,
-    delayed: f64,
-    dropped: f64,
-    pod_seconds: f64,
-    cold_starts: u64,
-}
-
-impl Outcome {
-    fn percent_delayed(self) -> f64 {
-        (self.delayed + self.dropped) / self.requests * 100.0
-    }
+/// Compares the policies on seeded traces, and on traces or workloads of your own
+#[derive(Parser)]
+struct Options {
+    /// CSV files: workloads of `time,requests`, or traces. If all are workloads, the seeded traces are not run
+    files: Vec<PathBuf>,
+    /// For the workloads' arrivals and durations
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Leave out the slowest column: `tune` for traces, and the grid of settings for workloads
+    #[arg(long)]
+    skip_tune: bool,
+    /// Run nothing, and write the requests of one workload to this new file, for `simulate --plot`
+    #[arg(long, value_name = "FILE.csv")]
+    write_trace: Option<PathBuf>,
+    /// The program to measure, to compare two builds
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_burstscale"), hide_default_value = true)]
+    program: PathBuf,
+    /// Passed by Cargo
+    #[arg(long, hide = true)]
+    bench: bool,
 }
 
 struct Group {
@@ -53,15 +62,31 @@ fn main() -> Result<()> {
     if !support::is_cargo_bench() {
         return Ok(());
     }
-    let scratch = tempfile::tempdir()?;
-    let config = scratch.path().join("app.yaml");
-    fs::write(&config, "revisions: [{name: app, endpoints: [127.0.0.1:9090], container-concurrency: 8}]")?;
-    let given = std::env::args().skip(1).filter(|it| !it.starts_with('-'));
-    let given = given
-        .map(|it| Ok(Group { traces: vec![it.clone().into()], name: it, warms_up: false, is_tuned: true }));
-    let groups: Vec<_> =
-        given.chain(SHAPES.map(|shape| seeded(shape, scratch.path()))).collect::<Result<_>>()?;
-    let skips_tune = std::env::args().any(|it| it == "--skip-tune");
+    let options = Options::parse();
+    let (mut workloads, mut groups) = (Vec::new(), Vec::new());
+    for path in &options.files {
+        let name = path.display().to_string();
+        match Workload::read(path).with_context(|| format!("cannot read {name}"))? {
+            Some(workload) => workloads.push(workload),
+            None => groups.push(Group { name, traces: vec![path.clone()], warms_up: false, is_tuned: true }),
+        }
+    }
+    if let Some(path) = &options.write_trace {
+        let ([workload], []) = (&workloads[..], &groups[..]) else {
+            bail!("--write-trace takes one file of time,requests");
+        };
+        return write_trace(workload, options.seed, path);
+    }
+    let simulator = Simulator::new(&options.program)?;
+    if !workloads.is_empty() {
+        score::print(&simulator, &workloads, options.seed, !options.skip_tune)?;
+        if groups.is_empty() {
+            return Ok(());
+        }
+    }
+    for shape in SHAPES {
+        groups.push(seeded(shape, &simulator)?);
+    }
     for model in MODELS {
         println!("\n{}\n", model.join(" "));
         println!(
@@ -69,19 +94,27 @@ fn main() -> Result<()> {
         );
         println!("|---|---|---|---|---|---|---|");
         for group in &groups {
-            row(group, &config, model, group.is_tuned && model == MODELS[0] && !skips_tune)?;
+            row(group, &simulator, model, group.is_tuned && model == MODELS[0] && !options.skip_tune)?;
         }
     }
     Ok(())
 }
 
-fn seeded(shape: Shape, folder: &Path) -> Result<Group> {
-    let write = |seed| {
-        let path = folder.join(format!("{shape:?}-{seed}.csv"));
-        let rows = traces::requests(shape, seed).into_iter().map(|(at, took)| format!("{at:.3},{took:.3}\n"));
-        fs::write(&path, format!("start,duration\n{}", rows.collect::<String>()))?;
-        Ok(path)
-    };
+fn write_trace(workload: &Workload, seed: u64, path: &Path) -> Result<()> {
+    let (requests, name) = (workload.requests(seed), path.display());
+    let text = simulator::to_csv(&requests)?;
+    File::create_new(path)
+        .and_then(|mut file| file.write_all(text.as_bytes()))
+        .with_context(|| format!("cannot write {name}"))?;
+    println!(
+        "burstscale simulate {name} --config docs/guides/choose-settings/app.yaml --startup=10s --warm-up={}s {GOAL} --plot policy.svg",
+        score::warm_up(&requests)
+    );
+    Ok(())
+}
+
+fn seeded(shape: Shape, simulator: &Simulator) -> Result<Group> {
+    let write = |seed| simulator.store(&format!("{shape:?}-{seed}"), &traces::requests(shape, seed));
     Ok(Group {
         name: format!("{shape:?}"),
         traces: SEEDS.map(write).collect::<Result<_>>()?,
@@ -90,21 +123,20 @@ fn seeded(shape: Shape, folder: &Path) -> Result<Group> {
     })
 }
 
-fn row(group: &Group, config: &Path, model: &[&str], is_tuned: bool) -> Result<()> {
+fn row(group: &Group, simulator: &Simulator, model: &[&str], is_tuned: bool) -> Result<()> {
     let [mut defaults, mut tuned, mut goal] = [const { Vec::new() }; 3];
     for trace in &group.traces {
-        let run =
-            |command: &str, flags: &[&str]| burstscale(command, trace, config, &[model, flags].concat());
-        for (outcomes, flags) in [(&mut defaults, &[][..]), (&mut goal, &GOAL)] {
-            let mut outcome = Outcome::deserialize(run("simulate", flags)?)?;
-            if group.warms_up {
-                let later = Outcome::deserialize(run("simulate", &[flags, &["--warm-up=30m"]].concat())?)?;
-                outcome = Outcome { pod_seconds: outcome.pod_seconds, ..later };
-            }
-            outcomes.push(outcome);
+        let run = |flags: &[&str]| simulator.simulate(trace, &[model, &[GOAL], flags].concat());
+        let whole = run(&[])?;
+        let counted = if group.warms_up { run(&["--warm-up=30m"])? } else { whole.clone() };
+        for (outcomes, (whole, mut counted)) in
+            [&mut defaults, &mut goal].into_iter().zip(whole.iter().zip(counted))
+        {
+            counted.pod_seconds = whole.pod_seconds;
+            outcomes.push(counted);
         }
         if is_tuned {
-            tuned.push(Outcome::deserialize(&run("tune", &["--runs", TUNE_RUNS])?["chosen"]["whole"])?);
+            tuned.push(simulator.tune(trace, &[model, &["--runs", TUNE_RUNS]].concat())?);
         }
     }
     let pairs = || goal.iter().zip(&defaults);
@@ -129,13 +161,4 @@ fn mean(outcomes: &[Outcome]) -> String {
     let mean = |of: fn(&Outcome) -> f64| outcomes.iter().map(of).sum::<f64>() / outcomes.len() as f64;
     let (delayed, cost) = (mean(|it| it.percent_delayed()), mean(|it| it.pod_seconds));
     if outcomes.is_empty() { String::new() } else { format!("{delayed:.1}% on {cost:.0}") }
-}
-
-/// The last line of its JSON, which for `simulate --set` is of the changed settings.
-fn burstscale(command: &str, trace: &Path, config: &Path, flags: &[&str]) -> Result<Value> {
-    let mut program = Command::new(env!("CARGO_BIN_EXE_burstscale"));
-    let output =
-        program.args([command, "--output=json", "--config"]).args([config, trace]).args(flags).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(serde_json::from_str(str::from_utf8(&output.stdout)?.lines().last().context("no output")?)?)
 }

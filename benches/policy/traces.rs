@@ -4,6 +4,8 @@ use std::f64::consts::TAU;
 
 use fastrand::Rng;
 
+use crate::simulator::Request;
+
 const SECONDS: f64 = 4.0 * 3600.0;
 /// The most requests a second, which bounds the time that a search over a trace takes.
 const HIGHEST_RATE: f64 = 30.0;
@@ -27,12 +29,18 @@ fn between(rng: &mut Rng, low: f64, high: f64) -> f64 {
     low * (high / low).powf(rng.f64())
 }
 
-fn exponential(rng: &mut Rng) -> f64 {
+pub fn exponential(rng: &mut Rng) -> f64 {
     -(1.0 - rng.f64()).ln()
 }
 
-/// Each request's start and duration, in seconds. Arrivals are Poisson, and durations log-normal.
-pub fn requests(shape: Shape, seed: u64) -> Vec<(f64, f64)> {
+/// `spread` is the standard deviation of the logarithm.
+pub fn log_normal(rng: &mut Rng, mean: f64, spread: f64) -> f64 {
+    let normal = (2.0 * exponential(rng)).sqrt() * (TAU * rng.f64()).cos();
+    mean * (spread * (normal - spread / 2.0)).exp()
+}
+
+/// Arrivals are Poisson, and durations log-normal.
+pub fn requests(shape: Shape, seed: u64) -> Vec<Request> {
     let rng = &mut Rng::with_seed(seed * 8 + shape as u64);
     let (duration, spread) = (between(rng, 0.2, 5.0), between(rng, 0.2, 0.8));
     let concurrency = concurrency(shape, seed, rng);
@@ -40,8 +48,7 @@ pub fn requests(shape: Shape, seed: u64) -> Vec<(f64, f64)> {
     let (mut requests, mut due) = (Vec::new(), 0.0);
     for (second, rate) in concurrency.iter().map(|it| it / duration).enumerate() {
         while due < rate {
-            let normal = (2.0 * exponential(rng)).sqrt() * (TAU * rng.f64()).cos();
-            requests.push((second as f64 + due / rate, duration * (spread * (normal - spread / 2.0)).exp()));
+            requests.push((second as f64 + due / rate, log_normal(rng, duration, spread)));
             due += exponential(rng);
         }
         due -= rate;
