@@ -43,6 +43,7 @@ pub mod internals {
     pub use crate::proxy::fast_path::request::{self, Parsed};
     pub use crate::proxy::fast_path::{MAX_HEADERS, response};
     pub use crate::recording::{Reader as RecordingReader, pack};
+    pub use crate::revision::RevisionId;
     pub use crate::scrape::body::Body;
-    pub use crate::scrape::whole_answer;
+    pub use crate::scrape::{Schedule, whole_answer};
 }

@@ -93,7 +93,8 @@ async fn main() -> Result<()> {
     }
     for (policy, record) in POLICIES.iter().zip(&records) {
         println!(
-            "\n`{policy}`: {} failed, and the latest was sent {:.2?} late.",
+            "\n`{policy}`: {} pods were stopped, {} requests failed, and the latest was sent {:.2?} late.",
+            record.stopped_pods(),
             record.failed(),
             record.lateness()
         );

@@ -93,6 +93,7 @@ pub fn run(args: &Args) -> Result<(), Exit> {
         passive_paths: args.passive_path.clone(),
         timeouts: args.proxy.timeouts(),
         is_local: false,
+        meter_epoch: tokio::time::Instant::now(),
         overflow: args.overflow().map_err(Exit::BadInput)?,
         on_disconnect: args.proxy.on_disconnect,
         drain_delay: args.proxy.drain_delay,

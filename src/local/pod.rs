@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::port::ReservedPort;
@@ -56,6 +57,7 @@ pub struct Launch {
     pub name: Arc<str>,
     pub template: Arc<Template>,
     pub metrics: Arc<RequestMetrics>,
+    pub meter_epoch: Instant,
     /// How long the pod may take to be ready.
     pub deadline: Duration,
     /// Requests may be held for this pod, so that every millisecond counts.
@@ -145,6 +147,7 @@ async fn serve(
         on_disconnect: server.on_disconnect,
         drain_delay: DRAIN_DELAY,
         is_local: true,
+        meter_epoch: launch.meter_epoch,
         overflow: server
             .overflow
             .as_ref()
@@ -171,7 +174,7 @@ async fn serve(
 }
 
 async fn until_ready(app: &Probe, launch: &Launch, notify: impl Fn(PodEvent)) -> Result<()> {
-    let (began, mut told) = (tokio::time::Instant::now(), String::new());
+    let (began, mut told) = (Instant::now(), String::new());
     let mut last_error = anyhow!("no answer to its readiness check");
     let mut listens_since = None;
     let keep_checking = async {
@@ -186,7 +189,7 @@ async fn until_ready(app: &Probe, launch: &Launch, notify: impl Fn(PodEvent)) ->
                 error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == ConnectionRefused);
             let pause = match is_refused {
                 true => began.elapsed() / 200,
-                false => listens_since.get_or_insert_with(tokio::time::Instant::now).elapsed() / 8,
+                false => listens_since.get_or_insert_with(Instant::now).elapsed() / 8,
             };
             let min_pause = Duration::from_millis(if launch.is_awaited { 4 } else { 50 });
             last_error = error;

@@ -19,6 +19,7 @@ use super::{OnDisconnect, RequestMetrics, Timeouts, headers};
 use crate::net::Peer;
 use crate::revision::clock::Clock;
 use crate::revision::{Revision, RevisionId, Route};
+use crate::scrape::Schedule;
 
 /// A local ingress takes no share with separate activators, which may be idle. The sidecars keep the hard limit.
 ///
@@ -45,6 +46,7 @@ impl LocalIngress {
             on_disconnect: OnDisconnect::Cancel,
             drain_delay: Duration::ZERO,
             is_live: None,
+            meter_epoch: Schedule::meter_epoch(clock, &revision.id),
         };
         // This is the ingress's name as an activator. Two overlap while an old one drains.
         let (name, reported) = (format!("ingress-{:x}", fastrand::u64(..)), revision.clone());

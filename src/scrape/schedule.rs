@@ -11,6 +11,8 @@ use crate::revision::clock::Clock;
 /// Revisions share a few slots, rather than have a timer each, so that one wake-up serves many.
 const SLOT: Duration = Duration::from_millis(20);
 const SLOTS: u64 = 50;
+/// How long before a scrape the seconds of the daemon's own meters end, so that a local ingress has reported by then.
+const METER_LEAD: Duration = Duration::from_millis(50);
 
 /// A fixed moment in every second, the same after a restart and in every replica.
 pub struct Schedule {
@@ -36,11 +38,25 @@ impl Due {
 
 impl Schedule {
     pub fn new(clock: Clock, id: &RevisionId) -> Self {
-        let mut schedule = Self { clock, phase: SLOT * (id.stable_hash() % SLOTS) as u32, next: clock.now() };
+        let mut schedule = Self { clock, phase: Self::phase(id), next: clock.now() };
         if schedule.moment() < Instant::now() {
             schedule.next = schedule.next + 1;
         }
         schedule
+    }
+
+    /// How far into each second the revision is scraped, and decided on.
+    pub fn phase(id: &RevisionId) -> Duration {
+        SLOT * (id.stable_hash() % SLOTS) as u32
+    }
+
+    /// A past moment from which a meter in the daemon counts its seconds, so that each ends just before a scrape.
+    ///
+    /// A meter gives its last whole second. Counted from any other moment, that is up to a second old when it is
+    /// read, and a burst's backlog grows for that much longer before pods are started.
+    pub fn meter_epoch(clock: Clock, id: &RevisionId) -> Instant {
+        let second = clock.start_of(clock.now());
+        (second + Self::phase(id)).checked_sub(Duration::from_secs(1) + METER_LEAD).unwrap_or(second)
     }
 
     /// The first second that has not been due yet.
@@ -78,6 +94,24 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::autoscaler::sample::Meter;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_scrape_sees_a_request_of_a_tenth_of_a_second_ago_whenever_the_meter_was_started() {
+        let clock = Clock::anchored_now();
+        for n in 0..100 {
+            tokio::time::advance(Duration::from_millis(n * 37)).await;
+            let id = RevisionId::new("shop", &format!("app-{n}")).unwrap();
+            let (epoch, mut meter) = (Schedule::meter_epoch(clock, &id), Meter::default());
+            assert!(epoch <= Instant::now());
+            let mut schedule = Schedule::new(clock, &id);
+            schedule.tick().await;
+            tokio::time::advance(Duration::from_millis(900)).await;
+            meter.begin(epoch.elapsed(), false);
+            schedule.tick().await;
+            assert_eq!(meter.last_second(epoch.elapsed()).total.rps, 1.0, "{id}");
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn every_second_is_due_once_even_after_a_stall() {

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
+use burstscale::internals::{RevisionId, Schedule};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -16,9 +17,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::support::process::{Guard, spawn_listening};
 
+const NAME: &str = "app";
 const HARD_LIMIT: u32 = 8;
 /// The default of `burstscale/max-wait`.
 const MAX_WAIT: Duration = Duration::from_secs(1);
+/// The pause between readiness checks, by which a pod is ready later than its app.
+const READINESS_DELAY: Duration = Duration::from_millis(50);
 const COUNT_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -60,7 +64,7 @@ impl Revision {
         let (files, door) =
             (tempfile::tempdir()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?);
         let revision = json!({
-            "name": "app",
+            "name": NAME,
             "command": [program, "example-app", "--startup", format!("{startup:?}")],
             "listen": door,
             "container-concurrency": HARD_LIMIT,
@@ -76,9 +80,11 @@ impl Revision {
 
     /// Sends each request at its time, whatever became of the others.
     pub async fn send(&self, requests: &[Request]) -> Result<Record> {
-        // The daemon decides on even seconds, and the simulator every two from its first request.
+        // The daemon decides at the revision's phase of even seconds, and the simulator every two from its first
+        // request. What a burst costs depends on where it falls between two decisions.
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
-        let origin = Instant::now() + (Duration::from_secs(now.as_secs() / 2 * 2 + 2) - now);
+        let phase = Schedule::phase(&RevisionId::new(RevisionId::DEFAULT_NAMESPACE, NAME)?);
+        let origin = Instant::now() + (Duration::from_secs(now.as_secs() / 2 * 2 + 2) + phase - now);
         let door = self.door;
         let mut clients = JoinSet::from_iter(requests.iter().map(|&Request { start, work }| async move {
             sleep_until(origin + start).await;
@@ -118,7 +124,7 @@ impl Revision {
         )?;
         let output = Command::new(&self.program)
             .args(["simulate", "--config", "burstscale.yaml", "trace.csv", "--output", "json"])
-            .args([format!("--startup={:?}", self.startup), format!("--warm-up={from:?}")])
+            .args([format!("--startup={:?}", self.startup + READINESS_DELAY), format!("--warm-up={from:?}")])
             .current_dir(&self.files)
             .output()?;
         ensure!(output.status.success(), "simulate failed: {}", String::from_utf8_lossy(&output.stderr));
@@ -140,6 +146,11 @@ impl Record {
             delayed: delayed.count() as f64 / counted().count() as f64,
             pod_seconds: spans.map(|(&(at, pods), &(next, _))| (next - at).as_secs_f64() * pods as f64).sum(),
         }
+    }
+
+    /// Each of these drained for a second, which the simulator does not count.
+    pub fn stopped_pods(&self) -> usize {
+        self.pods.windows(2).map(|pair| pair[0].1.saturating_sub(pair[1].1)).sum()
     }
 
     pub fn failed(&self) -> usize {

@@ -23,6 +23,7 @@ use crate::net::backoff::{Backoff, doubling};
 use crate::net::capacity::{Account, LOCAL_PODS};
 use crate::revision::clock::Clock;
 use crate::revision::{Endpoint, Pod, PodSet, Revision, Source, Spec};
+use crate::scrape::Schedule;
 
 /// One machine is not a cluster: a revision without a max-scale must not be able to exhaust it.
 const MAX_PODS: u32 = 256;
@@ -167,6 +168,7 @@ impl Supervisor {
             name: name.clone(),
             template: template.clone(),
             metrics: self.metrics.sidecars.clone(),
+            meter_epoch: Schedule::meter_epoch(self.clock, &self.revision.id),
             deadline: self.revision.spec().settings.progress_deadline,
             is_awaited: self.pods.is_empty(),
             stop: stop.clone(),

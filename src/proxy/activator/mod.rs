@@ -76,6 +76,7 @@ impl Activator {
             timeouts: options.timeouts,
             on_disconnect: options.on_disconnect,
             drain_delay: options.drain_delay,
+            meter_epoch: tokio::time::Instant::now(),
             is_live: Some(Box::new(move |id| heard.lock().is_live(id))),
         };
         let frames = broadcast::Sender::new(1024);

@@ -46,25 +46,24 @@ pub struct Options {
     pub drain_delay: Duration,
     /// Without this, the router takes no overflow from sidecars.
     pub is_live: Option<overflow::IsLive>,
+    /// The seconds of load are counted from here, and each is reported as it ends.
+    pub meter_epoch: Instant,
 }
 
 pub struct Router {
     pub routes: Mutex<Routes>,
     options: Options,
     gate: ArcSwap<Gate>,
-    epoch: Instant,
     report: Box<dyn Fn(Loads) + Send + Sync>,
 }
 
 impl Router {
     pub fn new(options: Options, report: impl Fn(Loads) + Send + Sync + 'static) -> Arc<Self> {
-        let epoch = Instant::now();
         Arc::new(Self {
-            routes: Mutex::new(Routes::new(epoch, options.in_serve_mode)),
+            routes: Mutex::new(Routes::new(options.meter_epoch, options.in_serve_mode)),
             gate: Gate::new(Role::Activator, options.timeouts, options.on_disconnect, true).into(),
             report: Box::new(report),
             options,
-            epoch,
         })
     }
 
@@ -100,7 +99,7 @@ impl Router {
 
     /// Reports the loads just as each second of the meters ends.
     pub(super) async fn keep_reporting(&self) -> Infallible {
-        let mut seconds = tokio::time::interval_at(self.epoch, Duration::from_secs(1));
+        let mut seconds = tokio::time::interval_at(self.options.meter_epoch, Duration::from_secs(1));
         seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             seconds.tick().await;

@@ -53,6 +53,8 @@ pub struct Options {
     pub drain_delay: Duration,
     /// Whether the sidecar is behind a local ingress, with which it makes one hop.
     pub is_local: bool,
+    /// The seconds of load are counted from here.
+    pub meter_epoch: Instant,
     /// Where requests go that find the pod full. Without it, they wait here.
     pub overflow: Option<Arc<Overflow>>,
 }
@@ -86,17 +88,16 @@ impl Sidecar {
             )));
             limiter
         };
-        let started = Instant::now();
         Arc::new(Self {
             gate: Gate::new(Role::Sidecar, options.timeouts, options.on_disconnect, !options.is_local),
             limiter: limiter(options.container_concurrency as usize),
             probes: limiter(MAX_KUBELET_PROBES),
             health_checks: Semaphore::new(MAX_HEALTH_CHECKS).into(),
             last_check: Default::default(),
-            traffic: Traffic::new(options.revision.clone(), started, metrics),
+            traffic: Traffic::new(options.revision.clone(), options.meter_epoch, metrics),
             proxied_at: Mutex::default(),
             options,
-            started,
+            started: Instant::now(),
             stop,
             drained: CancellationToken::new(),
             is_drain_awaited: false.into(),
