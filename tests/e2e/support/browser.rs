@@ -89,6 +89,13 @@ impl Browser {
         }
     }
 
+    /// Sets the size of the page in CSS pixels, which may be below that of the smallest window.
+    pub async fn resize(&self, width: u32, height: u32) {
+        let params = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params});
+        self.post("/goog/cdp/execute", command).await.unwrap();
+    }
+
     pub async fn click(&self, selector: &str) {
         self.act(selector, "click", json!({})).await;
     }
