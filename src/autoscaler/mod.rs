@@ -10,6 +10,7 @@ pub mod calendar;
 pub mod demand;
 mod engine;
 mod intake;
+pub mod memory;
 mod observed;
 pub mod policy;
 pub mod sample;
@@ -29,6 +30,7 @@ pub use intake::Discovered;
 
 use engine::Engine;
 use intake::Intake;
+use memory::Memory;
 use sample::{Load, Scraped, Waits};
 use scaling::{Claim, Decision, Observation, Start};
 use settings::Settings;
@@ -58,6 +60,8 @@ pub enum Input<'a> {
     Wake,
     /// The budget's answer to `poll_claim`, in pods.
     Grant(u32),
+    /// Replaces what has been learned, once there has been a sample. It is a fact already, which the caller records.
+    Restore(&'a Memory),
     Recorded(Fact),
     /// No more is recorded of this second.
     SecondEnded,
@@ -125,6 +129,7 @@ impl Autoscaler {
                 self.second(now, scraped);
             }
             Input::Wake => self.wake(now),
+            Input::Restore(memory) => self.engine.restore(now, memory),
             Input::Recorded(fact) => self.apply(now, fact),
             Input::SecondEnded => self.decision = self.engine.end_second(now).or(self.decision.take()),
             Input::Rested => self.engine.rest_until(now),
@@ -165,6 +170,11 @@ impl Autoscaler {
     /// decision repeats `last` unless an input changes.
     pub fn stays_at_zero_until(&self, last: &Decision, latest: Second) -> Option<Second> {
         self.engine.stays_at_zero_until(last, latest)
+    }
+
+    /// What has been learned by `now`; `None` before any load.
+    pub fn memory(&self, now: Second) -> Option<Memory> {
+        self.engine.memory(now)
     }
 
     pub fn settings(&self) -> &Settings {

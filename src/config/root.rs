@@ -35,10 +35,12 @@ const KEYS: &[&str] = &[
     "activators",
     "prometheus",
     "record",
+    "state-dir",
     "budgets",
     "workers",
 ];
 
+const DIRECTORY: Rule<PathBuf> = Rule { allowed: "a directory's path", ..FILE };
 const WORKERS: Rule<NonZero<u8>> =
     Rule { allowed: "a whole number from 1 to 255", parse: |text| text.parse().ok() };
 
@@ -59,6 +61,8 @@ pub struct Config {
     pub activators: Option<ActivatorsConfig>,
     pub prometheus: PrometheusServers,
     pub record: Option<RecordConfig>,
+    /// Where what revisions have learned is kept.
+    pub state_dir: Option<PathBuf>,
     /// The threads that scrape and decide.
     pub workers: Option<NonZero<u8>>,
     pub outline: Outline,
@@ -122,6 +126,7 @@ impl Config {
                 .and_then(activators::read)
                 .context("activators")?;
             let record = root.section("record", record::KEYS).and_then(record::read).context("record")?;
+            let state_dir = root.get("state-dir", DIRECTORY)?;
             let workers = root.get("workers", WORKERS)?;
             let own_addresses = [listen].into_iter().chain(activators.as_ref().map(|section| section.listen));
             listeners::share_and_check(&mut revisions, own_addresses, shard)?;
@@ -138,6 +143,7 @@ impl Config {
                 activators,
                 prometheus,
                 record,
+                state_dir,
                 workers,
                 outline: outline.clone(),
             })

@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
+use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
@@ -31,6 +32,7 @@ use crate::local::LocalRevisions;
 use crate::net::{self, open_files};
 use crate::recording::recorder::{Recorder, Writing};
 use crate::revision::clock::Clock;
+use crate::revision::state::{Directory, Keeper};
 use crate::revision::{Budgets, Claimant, Registry};
 use crate::scrape::Client;
 use discovery::StaticDiscovery;
@@ -51,6 +53,7 @@ pub struct Daemon {
     kubernetes: Option<Kubernetes>,
     stat_socket: Option<StatSocket>,
     recording: Option<Writing>,
+    keepers: Vec<Keeper>,
     _tasks: JoinSet<()>,
     _workers: DropGuard,
 }
@@ -99,6 +102,11 @@ impl Daemon {
         info!(revisions = config.revisions.len(), "loaded the config");
         apply(&registry, &mut listed, &mut locals, std::mem::take(&mut config.revisions))?;
 
+        let directory = config.state_dir.clone().map(|path| Directory { path, shard: config.shard });
+        let keepers = [
+            directory.map(|store| Keeper::start(store, registry.clone(), clock)),
+            kubernetes.as_ref().map(|cluster| Keeper::start(cluster.state_store(), registry.clone(), clock)),
+        ];
         let mut tasks = JoinSet::new();
         tasks.spawn(daemon_metrics.clone().run_upkeep());
         let stat_socket = for_stats
@@ -129,6 +137,7 @@ impl Daemon {
             kubernetes,
             stat_socket,
             recording,
+            keepers: keepers.into_iter().flatten().collect(),
             _tasks: tasks,
             _workers,
         })
@@ -224,6 +233,12 @@ pub async fn run(
     let mut daemon = Daemon::start(&mut config, credentials).await?;
     let mut reloads = reload::Reloads::new(path, version, config.outline.clone(), hangup);
 
+    // The cluster is still followed during the last saves, so that they hold up no wake.
+    let keepers = std::mem::take(&mut daemon.keepers);
+    let stop = async {
+        stop.await;
+        join_all(keepers.into_iter().map(Keeper::finish)).await;
+    };
     let (reloaded, cluster_keys) = tokio::sync::watch::channel(config.cluster.clone());
     let follow_the_file = reloads.follow(|next, credentials| {
         let in_force =

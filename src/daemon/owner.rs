@@ -12,8 +12,9 @@ use crate::autoscaler::scaling::{Decision, Origin};
 use crate::autoscaler::time::Second;
 use crate::autoscaler::{Autoscaler, Input, Options};
 use crate::recording::recorder::Recorder;
-use crate::recording::{Line, RecordedDecision};
+use crate::recording::{Event, Line, RecordedDecision};
 use crate::revision::clock::Clock;
+use crate::revision::state::{Answer, Offer};
 use crate::revision::{Claimant, PodSet, Rest, Revision, Source, Spec};
 use crate::scrape::{Client, Due, Schedule, Scraper, SignalSources};
 
@@ -130,6 +131,22 @@ impl Owner<'_> {
     fn wake(&mut self, next: Second) {
         self.follow(next);
         self.feed(next, Input::Wake);
+        self.revision.take_offers().into_iter().for_each(|offer| self.answer(next, offer));
+    }
+
+    /// Goes on with the stored memory or with its own, whichever has seen more.
+    fn answer(&mut self, now: Second, Offer { stored, answer }: Offer) {
+        let own = self.autoscaler.memory(now);
+        let better =
+            stored.filter(|(_, memory)| own.as_ref().is_none_or(|own| memory.has_seen_more_than(own)));
+        let Some((stored, memory)) = better else {
+            return drop(answer.send(Answer::Kept(own.map(Box::new))));
+        };
+        self.autoscaler.handle(now, Input::Restore(&memory));
+        if let Some(recorder) = &self.recorder {
+            recorder.record(&self.revision.id, &self.spec, Line::Event(now, Event::Restored(stored)), None);
+        }
+        let _ = answer.send(Answer::Restored);
     }
 
     fn feed(&mut self, now: Second, input: Input) {

@@ -35,6 +35,7 @@ use tracing::info;
 use crate::autoscaler::settings::AutoscalerConfig;
 use crate::config::{ACTION, ACTION_LABEL, KubernetesConfig};
 use crate::revision::clock::Clock;
+use crate::revision::state::Store;
 use crate::revision::{Action, DiscoveryHealth, Registry, Shard};
 use crate::{net, scrape};
 use cache::{Cache, Objects, Resource};
@@ -136,6 +137,11 @@ impl Kubernetes {
     /// `None` unless we stand in for Knative's autoscaler.
     pub fn in_charge(&self) -> Option<knative::buckets::StatSocketLink> {
         self.buckets.as_deref().map(Buckets::stat_socket_link)
+    }
+
+    /// Where the revisions that we scale keep what they have learned.
+    pub fn state_store(&self) -> impl Store + use<> {
+        writer::state::StateLeases::new(self.writer.clone(), self.config.lease_name.clone())
     }
 
     fn start_watches(&mut self) {

@@ -22,6 +22,7 @@ use crate::autoscaler::settings::{Annotations, AutoscalerConfig, Definition, Pre
 use crate::autoscaler::signal::Reading;
 use crate::autoscaler::time::Second;
 use crate::revision::RevisionId;
+use crate::revision::state::StoredState;
 
 /// The version of the lines; packed blocks have their own. It goes up only for a change that an older reader would
 /// misread. New fields and events do not count.
@@ -105,6 +106,8 @@ pub enum Event {
         #[serde(flatten)]
         decided: RecordedDecision,
     },
+    /// The revision goes on from this stored state, in place of what it has learned so far.
+    Restored(StoredState),
     /// This many lines could not be written.
     Gap { lines: u64 },
 }

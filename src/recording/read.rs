@@ -32,7 +32,8 @@ const KEYS: &[&str] = &[
     "no_activator",
 ];
 /// Any other event is the user's own, or of a later release.
-const EVENTS: &[&str] = &["start", "settings", "added", "decision", "waiting", "decided", "signals", "gap"];
+const EVENTS: &[&str] =
+    &["start", "settings", "added", "decision", "waiting", "decided", "signals", "restored", "gap"];
 
 pub struct Reader<R> {
     lines: Lines<R>,
@@ -180,7 +181,7 @@ impl Fields {
         if self.0["event"] == "signals" && !self.0.contains_key("totals") {
             return Ok(None);
         }
-        let may_be_anothers = self.0["event"] == "decided" || self.0["event"] == "waiting";
+        let may_be_anothers = ["decided", "waiting", "restored"].iter().any(|name| self.0["event"] == *name);
         let line = self.t().and_then(|t| Ok(Line::Event(t, serde_json::from_value(Value::Object(self.0))?)));
         if may_be_anothers { Ok(line.ok()) } else { line.map(Some) }
     }

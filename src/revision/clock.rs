@@ -22,7 +22,11 @@ impl Clock {
     }
 
     pub fn now(&self) -> Second {
-        self.anchor + whole_seconds(self.start.elapsed())
+        self.anchor + whole_seconds(self.uptime())
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.start.elapsed()
     }
 
     /// How many seconds the wall clock is ahead of this one, after a step of it or a suspend of the machine.

@@ -15,6 +15,7 @@ mod registry;
 mod route;
 mod shard;
 mod spec;
+pub mod state;
 mod status;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,7 +23,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 pub use budgets::{Budgets, Claimant};
 pub use endpoint::Endpoint;
@@ -38,8 +39,10 @@ pub use spec::{Action, LoadSource, Mesh, Source, Spec};
 pub use status::{PodStatus, Rest, Status};
 
 use crate::autoscaler::budget::{Pods, Reservation};
+use crate::autoscaler::memory::Memory;
 use crate::autoscaler::sample::{Load, Reports, Waits};
 use crate::autoscaler::time::Second;
+use state::{Answer, Offer, StoredState};
 
 /// Other tasks leave a revision's latest inputs here, and read its status. Only its owner task decides and publishes.
 pub struct Revision {
@@ -57,6 +60,8 @@ pub struct Revision {
     is_knative_in_charge: AtomicBool,
     /// The activators' reports that the owner has yet to take.
     reports: Mutex<Reports>,
+    /// The stored states that the owner has yet to answer.
+    offers: Mutex<Vec<Offer>>,
     /// Changed in place, unless a reader still has it.
     status: Mutex<Arc<Status>>,
     /// Created for the first subscriber. Most revisions have none.
@@ -78,6 +83,7 @@ impl Revision {
             has_moved: AtomicBool::new(false),
             is_knative_in_charge: AtomicBool::new(false),
             reports: Mutex::default(),
+            offers: Mutex::default(),
             status: Mutex::default(),
             changes: OnceLock::new(),
             wake: Notify::new(),
@@ -177,9 +183,21 @@ impl Revision {
         !load.is_zero() && self.status.lock().decision.as_ref().is_none_or(|it| it.desired_pods == 0)
     }
 
-    /// Completes when load has been reported at zero.
+    /// Completes when load has been reported at zero, or stored state is offered.
     pub async fn woken(&self) {
         self.wake.notified().await;
+    }
+
+    /// Asks the owner to choose between `stored` and what it has learned itself.
+    pub fn offer(&self, stored: Option<(StoredState, Memory)>) -> oneshot::Receiver<Answer> {
+        let (answer, answered) = oneshot::channel();
+        self.offers.lock().push(Offer { stored, answer });
+        self.wake.notify_one();
+        answered
+    }
+
+    pub fn take_offers(&self) -> Vec<Offer> {
+        std::mem::take(&mut self.offers.lock())
     }
 
     pub fn take_reports(&self, mut take: impl FnMut(&str, Load, Option<Waits>, Second)) {

@@ -43,6 +43,7 @@ mod signals;
 mod simulate;
 mod simulate_real;
 mod soak;
+mod state;
 mod status;
 mod support;
 mod tls;

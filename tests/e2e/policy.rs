@@ -136,7 +136,7 @@ async fn a_recording_of_a_wake_and_a_scale_up_replays_to_the_same_decisions() {
 }
 
 /// Asserts that each decision in the API's history is one of its second's in the replay.
-async fn stop_and_replay(mut daemon: Daemon, recording: &Path) {
+pub async fn stop_and_replay(mut daemon: Daemon, recording: &Path) {
     let shown: Value = serde_json::from_str(&daemon.get("/api/v1/revisions/shop/app").await).unwrap();
     daemon.signal("TERM");
     assert_eq!(daemon.exit_code().await, Some(0));

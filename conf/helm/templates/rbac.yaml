@@ -1,11 +1,12 @@
 {{- $name := include "burstscale.name" . -}}
 {{- $scales := and .Values.workloads (eq .Values.action "scale") -}}
 
-{{- /* The rules of conf/kubernetes, by directory and kind, as in "base/ClusterRole". */ -}}
+{{- /* The rules of conf/kubernetes, by directory and kind, as in "base/ClusterRole". The Role in our own namespace is "leases". */ -}}
 {{- $shipped := dict -}}
 {{- range $directory := list "base" "scaling" "routing" "knative" -}}
   {{- range include "burstscale.read" (list $ (print $directory "/rbac.yaml")) | fromJsonArray -}}
-    {{- if .rules -}}{{- $_ := set $shipped (printf "%s/%s" $directory .kind) .rules -}}{{- end -}}
+    {{- $key := ternary "leases" (printf "%s/%s" $directory .kind) (eq .metadata.name "burstscale-leases") -}}
+    {{- if .rules -}}{{- $_ := set $shipped $key .rules -}}{{- end -}}
   {{- end -}}
 {{- end -}}
 
@@ -56,8 +57,8 @@
 {{- if $knative -}}
   {{- $roles = append $roles (dict "for" "knative" "namespace" .Values.knative.namespace "rules" $knative) -}}
 {{- end -}}
-{{- if $scales -}}
-  {{- $roles = append $roles (dict "for" "leases" "namespace" .Release.Namespace "rules" (get $shipped "scaling/Role")) -}}
+{{- if or $scales (eq .Values.knative.action "scale") -}}
+  {{- $roles = append $roles (dict "for" "leases" "namespace" .Release.Namespace "rules" (get $shipped "leases")) -}}
 {{- end -}}
 
 {{- include "burstscale.write" (list . (dict "apiVersion" "v1" "kind" "ServiceAccount" "metadata" (dict "name" "burstscale"))) -}}

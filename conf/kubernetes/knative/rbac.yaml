@@ -87,3 +87,28 @@ subjects:
   - kind: ServiceAccount
     name: burstscale
     namespace: burstscale
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: burstscale-leases
+  namespace: burstscale
+rules:
+  # Each revision under the goal policy has a Lease for what it has learned.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: burstscale-leases
+  namespace: burstscale
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: burstscale-leases
+subjects:
+  - kind: ServiceAccount
+    name: burstscale
+    namespace: burstscale

@@ -46,10 +46,11 @@ metadata:
   name: burstscale-leases
   namespace: burstscale
 rules:
-  # No resourceNames: each shard has a Lease of its own, and reads the others'.
+  # No resourceNames: each shard has a Lease of its own, and reads the others'. Each revision under the goal policy has
+  # one for what it has learned, and only those are ever deleted.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, create, update]
+    verbs: [get, list, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

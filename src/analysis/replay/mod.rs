@@ -184,6 +184,16 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
                     revision.feed(&id, t, |_| Ok(Input::Signals(&readings)), &mut self.emit)?;
                 }
             }
+            Event::Restored(stored) => match (stored.unpack(), self.revisions.get_mut(&stored.id)) {
+                (Ok(memory), Some(revision)) => {
+                    revision.feed(&stored.id, t, |_| Ok(Input::Restore(&memory)), &mut self.emit)?;
+                }
+                (Ok(_), None) => {}
+                (Err(error), _) => warn!(
+                    "skipped the state that {} restored at {t}, so decisions may differ from the daemon's: {error:#}",
+                    stored.id
+                ),
+            },
             Event::Gap { lines } => {
                 warn!("{lines} lines were lost before {t}, so decisions may differ from the daemon's")
             }

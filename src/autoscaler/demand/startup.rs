@@ -7,7 +7,7 @@ use crate::autoscaler::settings::Settings;
 use crate::autoscaler::time::Second;
 
 pub struct Startup {
-    learned: Option<Duration>,
+    pub learned: Option<Duration>,
     expected_pods: Option<u32>,
     /// One scale-up is timed at once.
     timed: Option<ScaleUp>,

@@ -1,9 +1,11 @@
 //! From facts to decisions: windows, then the policies, then the constraints.
 
 mod idle;
+mod memory;
 
 use super::Fact;
 use super::demand::Demand;
+use super::memory::Watched;
 use super::observed::LoadTracker;
 use super::policy::{self, Policy, PolicyInput};
 use super::sample::Load;
@@ -33,6 +35,7 @@ struct Running {
     /// That second's load so far, until the policies have been shown it.
     unobserved: Option<Load>,
     loaded_at: Second,
+    watched: Watched,
     demand: Demand,
     tracker: LoadTracker,
     policies: Vec<PolicyState>,
@@ -264,6 +267,7 @@ impl Running {
             second: now,
             unobserved: None,
             loaded_at: now,
+            watched: Watched { inherited_seconds: 0.0, since: now },
             demand: Demand::new(&seen),
             tracker: LoadTracker::default(),
             policies: Vec::new(),

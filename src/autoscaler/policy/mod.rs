@@ -3,6 +3,8 @@
 mod goal;
 mod kpa;
 
+pub use goal::Learned;
+
 use super::demand::{Demand, Tick};
 use super::scaling::{LoadState, Observation, Recommendation, Start};
 use super::settings::{PolicyName, Settings};
@@ -33,6 +35,14 @@ pub trait Policy: Send {
     fn next_deadline(&self, _now: Second) -> Option<Second> {
         None
     }
+
+    /// What is to outlast a restart, if anything has been learned.
+    fn learned(&self) -> Option<Learned> {
+        None
+    }
+
+    /// Replaces what has been learned. `learned` is sound, and the seconds since it was taken were not observed.
+    fn restore(&mut self, _learned: &Learned) {}
 }
 
 /// All that a policy may go by.

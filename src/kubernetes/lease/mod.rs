@@ -30,6 +30,8 @@ use crate::revision::clock::Clock;
 use election::{Election, LeaseSnapshot};
 use record::{Index, Record, Selection, index_of, name_of};
 
+/// The label of the Leases that hold state, whose value is the install's name. They are many, and elect nobody.
+pub const STATE_OF: &str = "burstscale/state-of";
 const LEADER: &str = "burstscale_leader";
 const RESIZING: &str = "burstscale_resizing";
 
@@ -175,7 +177,7 @@ impl Leadership {
             |entry: &(Index, Lease)| self.selection.is_shared(self.shard.index(), entry.0, &entry.1);
         Ok(self
             .api
-            .list(&ListParams::default())
+            .list(&ListParams::default().labels(&format!("!{STATE_OF}")))
             .await?
             .into_iter()
             .filter_map(ours)

@@ -11,6 +11,7 @@ pub mod queue;
 pub mod recount;
 pub mod replicas;
 pub mod routing;
+pub mod state;
 pub mod target;
 pub mod write;
 

@@ -262,7 +262,8 @@ fn the_rights_follow_the_values() {
     assert_eq!(
         rights(json!({"workloads": ["statefulsets.apps"], "action": "scale"})).join(", "),
         "* create events, * get leases, * get statefulsets/scale, * list horizontalpodautoscalers, * list pods, \
-         * list statefulsets, * update statefulsets/scale, ops create leases, ops get leases, ops list leases, ops update leases"
+         * list statefulsets, * update statefulsets/scale, ops create leases, ops delete leases, \
+         ops get leases, ops list leases, ops update leases"
     );
     let has = |values, right: &str| rights(values).iter().any(|it| it == right);
     assert!(

@@ -24,6 +24,7 @@ mod shards;
 mod signals;
 mod stand_in;
 mod stat_socket;
+mod state;
 mod tls;
 mod worker;
 mod workload;

@@ -25,14 +25,14 @@ const MARGIN: f64 = 3.0;
 /// costs something only when the pattern ends.
 const OVERDUE: f64 = 0.15;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 struct Burst {
     began: Second,
     seconds: i64,
     seats: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct ExpectedBurst {
     /// When the burst may begin.
     earliest: Second,
@@ -52,7 +52,7 @@ pub enum BurstEvent {
     },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Bursts {
     /// The demand in seats, over about a minute and over a few seconds.
     level: f64,

@@ -18,7 +18,7 @@ const MIN_SPIKE_SEATS: f64 = 16.0;
 const EMPTY_SEATS: f64 = 0.05;
 
 /// Which forecast a rule goes by.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Horizon {
     /// Follows a step within seconds, and noise too.
     Seconds,
@@ -28,7 +28,7 @@ pub enum Horizon {
 }
 
 /// The forecasts, in seats.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Forecast {
     /// In seconds.
     age: f64,

@@ -21,9 +21,10 @@ fn bin_of(seconds: f64) -> usize {
     ((seconds / MIN_IDLE_SECONDS).ln() / GROWTH.ln()).max(0.0) as usize
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct IdleTimes {
     /// Decaying counts. The last is for idle times beyond every bin.
-    counts: [f32; BINS + 1],
+    counts: Vec<f32>,
     /// The bins of the present idle time in which pods are to be ready.
     warm: u32,
     /// Pods stay for this many seconds of idleness in any case.
@@ -32,7 +33,11 @@ pub struct IdleTimes {
 
 impl IdleTimes {
     pub fn new() -> Self {
-        Self { counts: [0.0; BINS + 1], warm: 0, keep_alive: 0.0 }
+        Self { counts: vec![0.0; BINS + 1], warm: 0, keep_alive: 0.0 }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.counts.len() == BINS + 1
     }
 
     pub fn record(&mut self, seconds: f64) {
@@ -57,7 +62,7 @@ impl IdleTimes {
         self.keep_alive = if stays { window + 2.0 } else { 0.0 };
         let kept = if stays { (1_u32 << first_bins) - 1 } else { 0 };
         // Before any is known, each bin is as likely as the next, which makes this a plain keep-alive.
-        let counts = self.counts.map(|count| f64::from(count) + PRIOR);
+        let counts = Vec::from_iter(self.counts.iter().map(|&count| f64::from(count) + PRIOR));
         let total: f64 = counts.iter().sum();
         let mut longer = total;
         // For each bin: the seconds that an idle time spends in it, and the share that reaches it.

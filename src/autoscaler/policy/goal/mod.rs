@@ -40,7 +40,8 @@ struct Goal {
     learned: Option<Box<Learned>>,
 }
 
-struct Learned {
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Learned {
     forecast: Forecast,
     /// Restored after a burst that repeats, which is provided for by itself.
     before_burst: Forecast,
@@ -103,9 +104,22 @@ impl Policy for Goal {
             Some(now + 1)
         }
     }
+
+    fn learned(&self) -> Option<Learned> {
+        self.learned.as_deref().cloned()
+    }
+
+    fn restore(&mut self, learned: &Learned) {
+        self.learned = Some(Box::new(learned.clone()));
+    }
 }
 
 impl Learned {
+    /// Whether the policy can go on from this, which has come from outside.
+    pub fn is_sound(&self) -> bool {
+        self.lead >= 0.0 && self.visits.idle_times.is_sound()
+    }
+
     fn new(first: &Tick) -> Self {
         Self {
             forecast: Forecast::default(),

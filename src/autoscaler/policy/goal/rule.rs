@@ -23,7 +23,7 @@ pub struct Outlook {
     pub seats_per_pod: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Rule {
     pub horizon: Horizon,
     /// In square roots of the demand, which is how far random arrivals stray from their mean.
@@ -57,7 +57,7 @@ impl Outlook {
 }
 
 /// A count that falls only once it has not been needed for a while.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct HeldCount {
     pub pods: f32,
     /// The most that were needed since all were, and for how many seconds that has been.

@@ -32,7 +32,7 @@ const CAUTION: f64 = 3.0;
 const CAUTION_SECONDS: f64 = 150.0;
 
 /// Narrow types, since each revision has up to 48.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 struct Fleet {
     held: HeldCount,
     ready: f32,
@@ -47,6 +47,7 @@ struct Fleet {
     incident_left: f32,
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Trials {
     /// In the order of [`rules`].
     fleets: Vec<Fleet>,

@@ -20,8 +20,9 @@ const SHARE_IN_PANIC_WINDOW: f64 = 0.66;
 const OPENING: f64 = 2.0;
 const OPENING_KEPT: f64 = 0.85;
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Visits {
-    idle_times: IdleTimes,
+    pub idle_times: IdleTimes,
     loaded_at: Second,
     /// The seconds without load that have been observed since. A stale one is none.
     quiet: f64,

@@ -12,6 +12,7 @@ mod leases;
 mod life;
 mod report_path;
 mod reports;
+mod state;
 mod traffic;
 
 use std::cell::{RefCell, RefMut};
