@@ -1,0 +1,1 @@
+state-dir: /var/lib/burstscale/state
