@@ -8,6 +8,7 @@ mod cores;
 mod events;
 mod http;
 mod load;
+mod queue;
 mod report;
 mod servers;
 #[path = "../support/mod.rs"]
@@ -35,6 +36,9 @@ struct Options {
     /// Cold starts by each way
     #[arg(long, default_value_t = 15, value_parser = value_parser!(u32).range(0..=1000))]
     starts: u32,
+    /// Bursts that make a queue, at each proxy and under each policy. If any, nothing else is measured
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(0..=1000))]
+    queues: u32,
     /// The program to measure, to compare two builds
     #[arg(long, default_value = env!("CARGO_BIN_EXE_burstscale"), hide_default_value = true)]
     program: PathBuf,
@@ -54,6 +58,10 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let options = Options::parse();
+    if options.queues > 0 {
+        println!("{}", report::queue(queue::measure(&options)?));
+        return Ok(());
+    }
     // First, since the load leaves the benchmark on one core.
     if options.starts > 0 {
         eprintln!("measuring {} cold starts", options.starts);

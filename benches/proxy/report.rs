@@ -2,7 +2,7 @@
 
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 
-use crate::{cold::Added, load::Figures, work::Work};
+use crate::{cold::Added, load::Figures, queue::POLICIES, work::Work};
 
 /// The first two are the baselines. A ratio is taken within a round.
 pub fn load(work: Work, proxies: &[Figures]) -> Table {
@@ -30,6 +30,14 @@ pub fn cold(added: &Added) -> Table {
     let mut table = table(&["median (least to most)", "ms added to a cold start"]);
     table.add_row(["local ingress", &spread(added.ingress.clone(), 1)]);
     table.add_row(["separate activator", &spread(added.activator.clone(), 1)]);
+    table
+}
+
+pub fn queue(rows: [(&str, [Vec<f64>; 2]); 3]) -> Table {
+    let mut table = table(&["ms from a queue to another pod", POLICIES[0], POLICIES[1]]);
+    for (place, [kpa, goal]) in rows {
+        table.add_row([place, &spread(kpa, 0), &spread(goal, 0)]);
+    }
     table
 }
 

@@ -42,8 +42,13 @@ pub const TEXT: Target = Target {
 pub const REPORTS: Target = Target {
     name: "reports",
     seeds: || {
-        let report =
-            |id: &str, stamp| Report { id: id.parse().unwrap(), activator: "a".into(), load: LOAD, stamp };
+        let report = |id: &str, stamp| Report {
+            id: id.parse().unwrap(),
+            activator: "a".into(),
+            load: LOAD,
+            waits: None,
+            stamp,
+        };
         vec![reports::encode(&[report("shop/cart", None), report("bank/api", Some(Second(1_790_000_000)))])]
     },
     check: |frame| {

@@ -153,12 +153,21 @@ fn explained(detail: &Detail) -> String {
     let changes: Vec<_> =
         detail.changes.iter().map(|it| format!("{:>10}  {}", ago(it.t), it.change)).collect();
     let cause = it.negative_ebc_cause.map(|cause| cause.name()).unwrap_or_default();
+    let delays = it.delayed_ratio.map(|ratio| {
+        let how = if it.delayed_ratio_measured == Some(true) {
+            "measured by the proxies"
+        } else {
+            "estimated from the load"
+        };
+        format!("{:.2}% of recent requests waited longer than max-wait, as {how}.", ratio * 100.0)
+    });
     let sections = [
         ("Take care".to_owned(), lines(&words.warnings)),
         ("Excess burst capacity".to_owned(), lines(words.sum.as_slice())),
         (format!("Cause: {cause}"), lines(words.cause.as_slice())),
         ("What would clear it".to_owned(), lines(&words.remedies)),
         ("Pod count".to_owned(), lines(&words.count)),
+        ("Delays".to_owned(), lines(delays.as_slice())),
         ("Pods".to_owned(), if pods.is_empty() { String::new() } else { output::indented(&pods) }),
         ("Latest changes".to_owned(), lines(&changes)),
         ("Settings".to_owned(), output::settings_table(&detail.settings)),

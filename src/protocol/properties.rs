@@ -33,7 +33,15 @@ fn encoded(encode: fn([f64; 4]) -> Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
 
 fn stat([concurrency, proxied_concurrency, rps, proxied_rps]: [f64; 4]) -> Stat {
     let pod_name = "a".to_owned();
-    Stat { pod_name, concurrency, proxied_concurrency, rps, proxied_rps, uptime_seconds: 1.0, timestamp: 0 }
+    Stat {
+        pod_name,
+        concurrency,
+        proxied_concurrency,
+        rps,
+        proxied_rps,
+        uptime_seconds: 1.0,
+        ..Stat::default()
+    }
 }
 
 #[test]
@@ -102,6 +110,7 @@ fn any_frame_of_reports_is_refused_or_gives_loads() {
             id: "shop/app".parse().unwrap(),
             activator: "a".to_owned(),
             load: Load { concurrency, rps },
+            waits: None,
             stamp: None,
         }))
     });

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use prost::Message;
 
 use super::stats::Stat;
-use crate::autoscaler::sample::Load;
+use crate::autoscaler::sample::{Load, Waits};
 use crate::autoscaler::time::Second;
 use crate::revision::RevisionId;
 
@@ -27,6 +27,8 @@ pub struct Report {
     pub id: RevisionId,
     pub activator: String,
     pub load: Load,
+    /// Only our own activator measures these.
+    pub waits: Option<Waits>,
     /// When the autoscaler that forwards it took it, by that machine's clock.
     pub stamp: Option<Second>,
 }
@@ -56,12 +58,13 @@ struct Entry {
 }
 
 pub fn encode(reports: &[Report]) -> Vec<u8> {
-    let entry = |Report { id, activator, load, stamp }: &Report| {
+    let entry = |Report { id, activator, load, waits, stamp }: &Report| {
         let stat = Stat {
             pod_name: activator.clone(),
             concurrency: load.concurrency,
             rps: load.rps,
             timestamp: stamp.map_or(0, |it| it.0),
+            waits: waits.map(Into::into),
             ..Stat::default()
         };
         Entry { namespace: id.namespace.to_string(), revision: id.name.to_string(), stat: Some(stat) }
@@ -81,6 +84,7 @@ pub fn decode(frame: bytes::Bytes) -> Option<impl Iterator<Item = Option<Report>
             id: RevisionId::new(&namespace, &revision).ok()?,
             activator: stat.pod_name,
             load: Load::checked(value(stat.concurrency)?, value(stat.rps)?).ok()?,
+            waits: stat.waits.map(Waits::from),
             stamp: (stat.timestamp != 0).then_some(Second(stat.timestamp)),
         })
     }))
@@ -96,6 +100,7 @@ mod tests {
             id: "shop/app".parse().unwrap(),
             activator: "a".to_owned(),
             load: Load { concurrency, rps: 2.0 },
+            waits: Some(Waits { delayed: 0, waiting: 3 }),
             stamp: Some(Second(1_798_352_328)),
         };
         let frame = encode(&[report(f64::NAN), report(7.5), report(-0.4)]);

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use prost::Message;
 
-use crate::autoscaler::sample::{Failure, Load, PodLoad, Reason};
+use crate::autoscaler::sample::{Failure, Load, PodLoad, Reason, Waits};
 
 pub const CONTENT_TYPE: &str = "application/protobuf";
+/// With this header, a scrape asks our sidecar for its waits. So a sidecar needs no setting for them.
+pub const MAX_WAIT: &str = "burstscale-max-wait-microseconds";
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Stat {
@@ -26,10 +28,37 @@ pub struct Stat {
     /// Unix seconds, by the clock of the autoscaler that forwards a report. 0 if none has.
     #[prost(int64, tag = "7")]
     pub timestamp: i64,
+    /// Our own field, at a tag far from Knative's. A reader that does not know it skips it.
+    #[prost(message, optional, tag = "1000")]
+    pub waits: Option<StatWaits>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct StatWaits {
+    #[prost(uint32, tag = "1")]
+    delayed: u32,
+    #[prost(uint32, tag = "2")]
+    waiting: u32,
+}
+
+impl From<Waits> for StatWaits {
+    fn from(Waits { delayed, waiting }: Waits) -> Self {
+        Self { delayed, waiting }
+    }
+}
+
+impl From<StatWaits> for Waits {
+    fn from(StatWaits { delayed, waiting }: StatWaits) -> Self {
+        Self { delayed, waiting }
+    }
 }
 
 impl Stat {
-    pub fn new(pod_name: &str, PodLoad { total, proxied, .. }: PodLoad, uptime: Duration) -> Self {
+    pub fn new(
+        pod_name: &str,
+        PodLoad { total, proxied, waits, measuring_pods }: PodLoad,
+        uptime: Duration,
+    ) -> Self {
         Self {
             pod_name: pod_name.to_owned(),
             concurrency: total.concurrency,
@@ -38,6 +67,7 @@ impl Stat {
             proxied_rps: proxied.rps,
             uptime_seconds: uptime.as_secs_f64(),
             timestamp: 0,
+            waits: (measuring_pods > 0).then(|| waits.into()),
         }
     }
 
@@ -45,7 +75,8 @@ impl Stat {
         Ok(PodLoad::new(
             Load::checked(self.concurrency, self.rps)?,
             Load::checked(self.proxied_concurrency, self.proxied_rps)?,
-        ))
+        )
+        .with_waits(self.waits.map(Waits::from)))
     }
 }
 

@@ -1,13 +1,16 @@
 //! Getting a request to a pod: waiting for a permit, and moving on from a pod that does not take it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, StatusCode};
+use futures_util::future::poll_immediate;
+use http::{HeaderName, HeaderValue, StatusCode};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Role;
+use super::headers::WAITED;
 use super::limiter::{Denied, Limiter, Permit, Ticket, Verdict};
 use super::overflow::Detour;
 use super::request_metrics::RequestOutcome;
@@ -40,11 +43,10 @@ pub trait Outgoing: Send {
     /// The response's status, and whether the response has the header `burstscale-not-taken`.
     fn status(response: &Self::Response) -> (StatusCode, bool);
 
-    /// Adds the header `burstscale-overflow`.
-    fn mark_as_overflow(&mut self, revision: &HeaderValue);
+    fn set_header(&mut self, name: HeaderName, value: HeaderValue);
 
-    /// Undoes [`Self::mark_as_overflow`].
-    fn unmark_as_overflow(&mut self);
+    /// Undoes the latest [`Self::set_header`].
+    fn remove_header(&mut self, name: &HeaderName);
 
     fn is_repeatable(&self) -> bool {
         true
@@ -120,6 +122,9 @@ impl Dispatch {
                 is_at_a_pod = false;
                 let permit = self.acquire(&mut ticket, client_gone).await?;
                 let waited = arrived.elapsed();
+                if let Some(held) = self.in_flight.end_waiting().filter(|_| role == Role::Activator) {
+                    request.set_header(WAITED, (held.as_micros() as u64).into());
+                }
                 is_at_a_pod = true;
                 let mut sent = request.send(permit.upstream(), connect_timeout).await;
                 // A sidecar has no other pod to turn to.
@@ -139,6 +144,10 @@ impl Dispatch {
                             tls_failure = tls::Failure::within(error.as_ref()).map(Box::new);
                         }
                         continue;
+                    }
+                    if verdict == Verdict::Refused && sent.is_ok() {
+                        // The sidecar has left it to us to count the request.
+                        self.in_flight.found_no_room();
                     }
                 }
                 return match sent {
@@ -169,6 +178,14 @@ impl Dispatch {
                 Ok(Answered { response, permit, in_flight: self.in_flight })
             }
             Err(unanswered) => {
+                let found_no_room = match unanswered.outcome {
+                    RequestOutcome::QueueFull => !self.in_flight.has_a_fallback,
+                    RequestOutcome::Timeout => !is_at_a_pod,
+                    outcome => outcome == RequestOutcome::NoPod,
+                };
+                if found_no_room {
+                    self.in_flight.found_no_room();
+                }
                 if unanswered.is_untaken {
                     self.in_flight.hand_back();
                 }
@@ -187,19 +204,32 @@ impl Dispatch {
         if let Some(permit) = permit.take_if(|_| limiter.files.try_take_upstream(&mut in_flight.files)) {
             return Ok(permit);
         }
-        let _waiting = in_flight.waiting();
-        let acquire = async {
-            let permit = match permit.take() {
-                Some(permit) => permit,
-                None => limiter.acquire(ticket).await?,
-            };
-            limiter.files.take_upstream(&mut in_flight.files).await;
-            Ok(permit)
+        // The files are taken apart, since `in_flight` notes the wait meanwhile.
+        let mut files = std::mem::take(&mut in_flight.files);
+        let acquired = {
+            let mut acquire = pin!(async {
+                let acquire = async {
+                    let permit = match permit.take() {
+                        Some(permit) => permit,
+                        None => limiter.acquire(ticket).await?,
+                    };
+                    limiter.files.take_upstream(&mut files).await;
+                    Ok(permit)
+                };
+                match client_gone {
+                    Some(gone) => gone.run_until_cancelled(acquire).await,
+                    None => Some(acquire.await),
+                }
+            });
+            match poll_immediate(&mut acquire).await {
+                Some(acquired) => acquired,
+                None => {
+                    in_flight.begin_waiting();
+                    acquire.await
+                }
+            }
         };
-        let acquired = match client_gone {
-            Some(gone) => gone.run_until_cancelled(acquire).await,
-            None => Some(acquire.await),
-        };
+        in_flight.files = files;
         let (outcome, why) = match acquired {
             Some(Ok(permit)) => return Ok(permit),
             Some(Err(Denied::QueueFull)) => {

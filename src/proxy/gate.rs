@@ -116,7 +116,7 @@ impl Gate {
         mut request: Request<Incoming>,
         peer: Peer,
     ) -> Response<Body> {
-        let dispatch = match admission.admit(&mut request, peer).await {
+        let mut dispatch = match admission.admit(&mut request, peer).await {
             Ok(dispatch) => dispatch,
             Err(answer) => return *answer,
         };
@@ -124,7 +124,7 @@ impl Gate {
         // RFC 9110 has a server ignore an Upgrade in HTTP/1.0.
         let upgrade = headers::upgrade(request.headers()).filter(|_| version == Version::HTTP_11);
         let switch = upgrade.is_some().then(|| hyper::upgrade::on(&mut request));
-        let sender = match self.forward(&mut request, &dispatch, upgrade) {
+        let sender = match self.forward(&mut request, &mut dispatch, upgrade) {
             Ok(sender) => sender,
             Err(refusal) => return *refusal,
         };
@@ -150,7 +150,7 @@ impl Gate {
     pub fn forward<B>(
         &self,
         request: &mut Request<B>,
-        dispatch: &Dispatch,
+        dispatch: &mut Dispatch,
         upgrade: Option<HeaderValue>,
     ) -> Result<Sender, Box<Response<Body>>> {
         if request.method() == Method::CONNECT {
@@ -177,11 +177,13 @@ impl Gate {
         if self.role == Role::Activator && dispatch.in_flight.is_load() {
             request.headers_mut().insert(PROXIED_BY, ACTIVATOR);
         }
-        Ok(match self.role {
+        let sender = match self.role {
             Role::Activator if is_from_a_sidecar => Sender::Sidecar,
             Role::Sidecar if is_from_an_activator => Sender::Activator,
             _ => Sender::Client,
-        })
+        };
+        dispatch.in_flight.has_a_fallback = sender != Sender::Client;
+        Ok(sender)
     }
 
     pub fn refusal(&self, unanswered: Unanswered, sender: Sender) -> Response<Body> {

@@ -1,6 +1,7 @@
 //! What a proxy takes off a message, and what it adds.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use http::header::{CONNECTION, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, UPGRADE};
 use http::uri::Scheme;
@@ -13,6 +14,8 @@ pub const PROXIED_BY: HeaderName = HeaderName::from_static("k-proxy-request");
 pub const ACTIVATOR: HeaderValue = HeaderValue::from_static("activator");
 /// A full sidecar names its revision in this header, which stays on the request until it is back at a sidecar.
 pub const OVERFLOW: HeaderName = HeaderName::from_static("burstscale-overflow");
+/// An activator that has held a request says for how many microseconds, so that a sidecar counts on from there.
+pub const WAITED: HeaderName = HeaderName::from_static("burstscale-waited-microseconds");
 
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -29,6 +32,10 @@ pub static HOP_BY_HOP: [HeaderName; 7] = [
     TE,
     UPGRADE,
 ];
+
+pub fn microseconds(value: Option<&HeaderValue>) -> Option<Duration> {
+    value?.to_str().ok()?.parse().ok().map(Duration::from_micros)
+}
 
 fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a str> {
     let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());

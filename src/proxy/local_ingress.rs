@@ -51,7 +51,9 @@ impl LocalIngress {
         // This is the ingress's name as an activator. Two overlap while an old one drains.
         let (name, reported) = (format!("ingress-{:x}", fastrand::u64(..)), revision.clone());
         let report = move |loads: Loads| {
-            loads.into_iter().for_each(|(_, load)| reported.report(&name, load, clock.now()));
+            loads
+                .into_iter()
+                .for_each(|it| reported.report_with_waits(&name, it.load, it.waits, clock.now()));
         };
         let (router, mut changes) = (Router::new(options, report), revision.subscribe());
         let follow = {

@@ -19,6 +19,7 @@ pub mod sidecar;
 mod traffic;
 mod tunnel;
 mod upstream;
+mod wait_log;
 mod websocket;
 
 use std::time::Duration;

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::dispatch::{CONNECT_TIMEOUT, Outgoing, Unanswered};
+use super::headers::OVERFLOW;
 use super::limiter::{Limiter, Permit};
 use super::request_metrics::RequestOutcome;
 use super::traffic::InFlightGuard;
@@ -141,7 +142,7 @@ impl Detour {
         in_flight.files = files.admit(&in_flight.peer)?;
         files.try_take_upstream(&mut in_flight.files).then_some(())?;
 
-        request.mark_as_overflow(&overflow.revision);
+        request.set_header(OVERFLOW, overflow.revision.clone());
         in_flight.is_overflowed = true;
         // The sidecar of the pod that serves the request decides whether its app is hung up on.
         let never = CancellationToken::new();
@@ -162,7 +163,7 @@ impl Detour {
             overflow.note_failure(began.elapsed(), &error);
         }
         if is_untaken && request.is_repeatable() {
-            request.unmark_as_overflow();
+            request.remove_header(&OVERFLOW);
             in_flight.is_overflowed = false;
             return None;
         }

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
 use super::dispatch::Outgoing;
-use super::headers::{NOT_TAKEN, OVERFLOW};
+use super::headers::NOT_TAKEN;
 use super::upstream::{Connection, Failed, Upstream};
 use crate::net::Stream;
 
@@ -88,12 +88,12 @@ impl Outgoing for Replay {
         (response.status(), response.headers().contains_key(NOT_TAKEN))
     }
 
-    fn mark_as_overflow(&mut self, revision: &HeaderValue) {
-        self.head.headers.insert(OVERFLOW, revision.clone());
+    fn set_header(&mut self, name: HeaderName, value: HeaderValue) {
+        self.head.headers.insert(name, value);
     }
 
-    fn unmark_as_overflow(&mut self) {
-        self.head.headers.remove(OVERFLOW);
+    fn remove_header(&mut self, name: &HeaderName) {
+        self.head.headers.remove(name);
     }
 
     fn is_repeatable(&self) -> bool {

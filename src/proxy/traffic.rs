@@ -13,7 +13,8 @@ use tracing::warn;
 
 use super::open_files::Files;
 use super::request_metrics::{RequestMetrics, RequestOutcome};
-use crate::autoscaler::sample::{Meter, PodLoad};
+use super::wait_log::{Stretch, WaitLog};
+use crate::autoscaler::sample::{Meter, PodLoad, Waits};
 use crate::net::{Cut, Peer};
 use crate::revision::RevisionId;
 
@@ -24,6 +25,7 @@ pub struct Traffic {
     /// The meter's seconds are counted from here.
     epoch: Instant,
     meter: Mutex<Meter>,
+    pub wait_log: Mutex<WaitLog>,
     pub metrics: Arc<RequestMetrics>,
     has_progressed: AtomicBool,
     tunnels: AtomicUsize,
@@ -37,6 +39,7 @@ impl Traffic {
             revision,
             epoch,
             meter: Mutex::default(),
+            wait_log: Mutex::default(),
             metrics,
             has_progressed: false.into(),
             tunnels: 0.into(),
@@ -52,6 +55,10 @@ impl Traffic {
 
     pub fn last_second(&self) -> PodLoad {
         self.meter.lock().last_second(self.epoch.elapsed())
+    }
+
+    pub fn waits(&self, max_wait: Duration) -> Waits {
+        self.wait_log.lock().last_second(self.epoch.elapsed(), max_wait)
     }
 
     pub fn open_requests(&self) -> u32 {
@@ -78,11 +85,13 @@ impl Traffic {
             method: request.method().clone(),
             uri: request.uri().clone(),
             began: Instant::now(),
+            wait: None,
             peer,
             outcome: RequestOutcome::Abandoned,
             cut: None,
             status: None,
             is_overflowed: false,
+            has_a_fallback: false,
             files: Files::default(),
             health_check: None,
         }
@@ -93,6 +102,13 @@ struct Metered {
     proxied: bool,
 }
 
+struct Wait {
+    /// The part of the wait that the log has yet to get whole.
+    stretch: Stretch,
+    /// Its id in the log, while the request is in a queue.
+    queued_as: Option<u64>,
+}
+
 /// A request is in flight until this is dropped.
 pub struct InFlightGuard {
     traffic: Arc<Traffic>,
@@ -100,6 +116,8 @@ pub struct InFlightGuard {
     method: Method,
     uri: Uri,
     began: Instant,
+    /// Absent unless the request has had to wait, here or at an activator.
+    wait: Option<Box<Wait>>,
     pub peer: Peer,
     pub outcome: RequestOutcome,
     /// Why a tunnel was cut, since the listener does not see a tunnel's end.
@@ -108,6 +126,8 @@ pub struct InFlightGuard {
     status: Option<StatusCode>,
     /// Whether the request has been passed to an activator.
     pub is_overflowed: bool,
+    /// Whether the sender is a proxy of ours, which has another place for a request that no app has seen.
+    pub has_a_fallback: bool,
     pub(super) files: Files,
     /// The place of a health check among the few that a sidecar lets through at once.
     pub(super) health_check: Option<OwnedSemaphorePermit>,
@@ -132,8 +152,43 @@ impl InFlightGuard {
         self.metered.is_some()
     }
 
-    pub fn waiting(&self) -> Option<GaugeGuard> {
-        self.is_load().then(|| GaugeGuard::new(self.metrics(), |metrics| &metrics.waiting))
+    /// The request had waited for this long at an activator.
+    pub fn waited_before(&mut self, waited: Duration) {
+        self.wait = Some(Box::new(Wait { stretch: Stretch { waited, ..self.stretch() }, queued_as: None }));
+    }
+
+    fn stretch(&self) -> Stretch {
+        let since_arrival = || Stretch { from: self.began - self.traffic.epoch, waited: Duration::ZERO };
+        self.wait.as_ref().map_or_else(since_arrival, |wait| wait.stretch)
+    }
+
+    pub fn begin_waiting(&mut self) {
+        if self.is_load() {
+            let (stretch, traffic) = (self.stretch(), &self.traffic);
+            traffic.metrics.waiting.fetch_add(1, Relaxed);
+            let queued_as = Some(traffic.wait_log.lock().begin(stretch, traffic.revision.as_ref()));
+            self.wait = Some(Box::new(Wait { stretch, queued_as }));
+        }
+    }
+
+    /// Returns the whole wait so far, if the request has ever had to wait.
+    pub fn end_waiting(&mut self) -> Option<Duration> {
+        let wait = self.wait.as_mut()?;
+        if let Some(id) = wait.queued_as.take() {
+            let now = self.traffic.epoch.elapsed();
+            self.traffic.wait_log.lock().end(id, now);
+            self.traffic.metrics.waiting.fetch_sub(1, Relaxed);
+            wait.stretch = wait.stretch.continued(now);
+        }
+        Some(wait.stretch.waited)
+    }
+
+    /// The client gets a refusal, for lack of room.
+    pub fn found_no_room(&mut self) {
+        self.end_waiting();
+        if self.is_load() {
+            self.traffic.wait_log.lock().refuse(self.stretch(), self.traffic.epoch.elapsed());
+        }
     }
 
     pub fn waited(&self, time: Duration) {
@@ -188,6 +243,7 @@ impl InFlightGuard {
 
 impl Drop for InFlightGuard {
     fn drop(&mut self) {
+        self.end_waiting();
         if matches!(self.outcome, RequestOutcome::Abandoned | RequestOutcome::Forwarded)
             && let Some(cut) = self.peer.cut().or(self.cut)
         {

@@ -121,6 +121,8 @@ impl History {
     }
 
     fn push(&mut self, point: Point) {
+        // A growing queue may call for many decisions in one second.
+        self.points.pop_back_if(|last| last.t == point.t);
         // A flat stretch needs only its ends, so a revision at rest keeps two points.
         let repeats = self.points.iter().rev().take(2).filter(|old| Point { t: point.t, ..**old } == point);
         if repeats.count() == 2 {

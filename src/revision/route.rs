@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ports::RoutedPort;
 use super::{Action, Revision, RevisionId};
+use crate::autoscaler::policy::acts_on_waiting;
 use crate::autoscaler::scaling::{Decision, permits_per_pod};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,12 @@ pub struct Route {
     pub passive_paths: Vec<String>,
     /// How many requests all activators together may have at one pod; `None` for no limit.
     pub seats_per_pod: Option<u32>,
+    /// The wait from which a request is reported as delayed. Without it, no waits are reported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_wait_microseconds: Option<u64>,
+    /// Whether a queue is to be reported as soon as it forms or doubles.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub acts_on_waiting: bool,
     pub desired_pods: Option<u32>,
     pub proxy_mode: bool,
     /// Only while `pods` is empty.
@@ -60,6 +67,22 @@ impl NoPod {
     }
 }
 
+impl Revision {
+    pub fn report_with_waits(
+        &self,
+        activator: &str,
+        load: crate::autoscaler::sample::Load,
+        waits: Option<crate::autoscaler::sample::Waits>,
+        at: crate::autoscaler::time::Second,
+    ) {
+        self.reports.lock().put(activator, load, waits, at);
+        let has_a_queue = waits.is_some_and(|waits| waits.waiting > 0);
+        if self.is_woken_by(load) || (has_a_queue && acts_on_waiting(self.spec.load().settings.policy)) {
+            self.wake.notify_one();
+        }
+    }
+}
+
 impl Route {
     /// `None` for a revision whose requests are none of our business.
     pub fn of(revision: &Revision) -> Option<Self> {
@@ -80,6 +103,8 @@ impl Route {
             id: revision.id.clone(),
             hosts,
             seats_per_pod: permits_per_pod(&spec.settings, pods.len().try_into().ok()?, max_pods, decision),
+            max_wait_microseconds: spec.settings.max_wait.as_micros().try_into().ok(),
+            acts_on_waiting: acts_on_waiting(spec.settings.policy),
             no_pod: pods
                 .is_empty()
                 .then(|| decision.and_then(NoPod::by_decision).or(set.no_pod.clone()))

@@ -173,10 +173,15 @@ impl Client {
         &self,
         host: &str,
         address: SocketAddr,
+        spec: &Spec,
         hangs: bool,
     ) -> Result<Stat, Failure> {
         let _permit = self.budget.transient_permit(hangs).await?;
-        let request = Request::get(Endpoint::DEFAULT_PATH)
+        let mut request = Request::get(Endpoint::DEFAULT_PATH);
+        if let Some(max_wait) = ScrapeRequest::new(spec, None).max_wait_microseconds() {
+            request = request.header(stats::MAX_WAIT, max_wait);
+        }
+        let request = request
             .header(HOST, host)
             .header(ACCEPT, stats::CONTENT_TYPE)
             .header(USER_AGENT, client::USER_AGENT)
@@ -209,6 +214,9 @@ async fn scrape_pool(
     let mut request = client.get(endpoint.url().clone()).header(ACCEPT, wanted.accept());
     if let Some(token) = wanted.authorization {
         request = request.header(AUTHORIZATION, token);
+    }
+    if let Some(max_wait) = wanted.max_wait_microseconds() {
+        request = request.header(stats::MAX_WAIT, max_wait);
     }
     let response = request.send().await.map_err(|error| failure(&error))?;
     response::read(Response::from(response), wanted).await

@@ -19,6 +19,7 @@ use crate::autoscaler::sample::{Failure, PodLoad, Reason};
 use crate::net::errors::failure;
 use crate::net::{MAX_HEADER, client, socket, tls};
 use crate::prometheus::parser::FilteringParser;
+use crate::protocol::stats;
 use crate::revision::{Endpoint, Mesh};
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
@@ -104,6 +105,10 @@ pub fn request(endpoint: &Endpoint, wanted: &ScrapeRequest<'_>) -> String {
         Some(token) => ("\r\nAuthorization: ", token),
         None => ("", ""),
     };
+    let mut digits = itoa::Buffer::new();
+    let max_wait =
+        wanted.max_wait_microseconds().map(|it| ["\r\n", stats::MAX_WAIT, ": ", digits.format(it)]);
+    let [line_end, max_wait_name, colon, max_wait] = max_wait.unwrap_or_default();
     let (accept, agent) = (wanted.accept(), client::USER_AGENT);
     [
         "GET ",
@@ -113,6 +118,10 @@ pub fn request(endpoint: &Endpoint, wanted: &ScrapeRequest<'_>) -> String {
         direct,
         authorization,
         token,
+        line_end,
+        max_wait_name,
+        colon,
+        max_wait,
         "\r\nAccept: ",
         accept,
         "\r\nUser-Agent: ",

@@ -54,6 +54,13 @@ impl<'a> ScrapeRequest<'a> {
         if self.is_stats() { stats::CONTENT_TYPE } else { "text/plain; version=0.0.4" }
     }
 
+    /// The value of [`stats::MAX_WAIT`], if the pod's waits are of use.
+    pub fn max_wait_microseconds(&self) -> Option<u64> {
+        let settings = &self.spec.settings;
+        (self.is_stats() && settings.container_concurrency > 0)
+            .then_some(settings.max_wait.as_micros() as u64)
+    }
+
     /// A parser of the wanted metrics, or `None` for a queue-proxy's stats.
     pub fn parser(&self) -> Option<FilteringParser<'_>> {
         match (self.collector, &self.spec.load_source) {

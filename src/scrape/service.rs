@@ -84,7 +84,7 @@ impl Service {
         let hangs = self.problem.as_ref().is_some_and(|it| it.reason == Reason::Timeout);
         let ask = async |address| {
             let asked_at = Instant::now();
-            let stat = client.scrape_service(&self.host, address, hangs).await;
+            let stat = client.scrape_service(&self.host, address, spec, hangs).await;
             let answer = stat.and_then(|stat| Ok((stat.load()?, stat.pod_name)));
             client.telemetry.scraped(answer.as_ref().err().map(|it| it.reason), asked_at.elapsed());
             answer

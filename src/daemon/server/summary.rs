@@ -49,6 +49,8 @@ pub struct Summary {
     pub policy_desired_pods: BTreeMap<Cow<'static, str>, u32>,
     pub startup_seconds: Option<f64>,
     pub delayed_ratio: Option<f64>,
+    /// Whether our proxies measured `delayed_ratio`. Otherwise it is an estimate.
+    pub delayed_ratio_measured: Option<bool>,
     pub max_delayed_ratio: Option<f64>,
     pub knative_desired_pods: Option<u32>,
     pub knative_proxy_mode: Option<bool>,
@@ -116,6 +118,7 @@ impl Summary {
                 .collect(),
             startup_seconds: decision.map(|it| it.startup.as_secs_f64()),
             delayed_ratio: decision.and_then(|it| it.delayed_ratio),
+            delayed_ratio_measured: decision.and_then(|it| it.delayed_ratio.and(Some(it.is_delay_measured))),
             max_delayed_ratio: Some(spec.settings.max_delayed),
             knative_desired_pods: knative.desired_pods,
             knative_proxy_mode: knative.proxy_mode,

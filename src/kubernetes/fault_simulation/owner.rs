@@ -144,6 +144,8 @@ impl World {
             starting_pods: Vec::new(),
             passive_paths: Vec::new(),
             seats_per_pod: None,
+            max_wait_microseconds: None,
+            acts_on_waiting: false,
             desired_pods: None,
             no_pod: None,
             ports: Vec::new(),

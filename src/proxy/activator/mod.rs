@@ -112,7 +112,13 @@ impl Activator {
 }
 
 fn report(activator: &str, loads: Loads, frames: &broadcast::Sender<Bytes>) {
-    let report = |(id, load)| Report { id, activator: activator.to_owned(), load, stamp: None };
+    let report = |router::Reported { id, load, waits }| Report {
+        id,
+        activator: activator.to_owned(),
+        load,
+        waits,
+        stamp: None,
+    };
     for frame in Vec::from_iter(loads.into_iter().map(report)).chunks(REPORTS_PER_FRAME) {
         // With no daemon connected there is nobody to tell.
         let _ = frames.send(reports::encode(frame).into());

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +22,6 @@ use super::OnDisconnect;
 use super::body::Body;
 use super::dispatch::{Answered, Outgoing};
 use super::gate::{Admission, Gate};
-use super::headers::OVERFLOW;
 use super::request_metrics::RequestOutcome;
 use super::upstream::{Connection, Failed, Http1, Socket, Upstream};
 use crate::net::{Downstream, MAX_HEADER};
@@ -126,8 +125,8 @@ impl Exchange {
         client: &mut Downstream,
     ) -> Result<Result<Answered<ResponseStart>, Box<Response<Body>>>, Broken> {
         let admitted = admission.admit(&mut self.request, client.peer()).await;
-        let forwarded =
-            admitted.and_then(|dispatch| Ok((gate.forward(&mut self.request, &dispatch, None)?, dispatch)));
+        let forwarded = admitted
+            .and_then(|mut dispatch| Ok((gate.forward(&mut self.request, &mut dispatch, None)?, dispatch)));
         let (sender, dispatch) = match forwarded {
             Ok(forwarded) => forwarded,
             Err(refusal) => return Ok(Err(refusal)),
@@ -230,15 +229,19 @@ impl Outgoing for Whole<'_> {
         (response.head.status, response.head.is_not_taken)
     }
 
-    fn mark_as_overflow(&mut self, revision: &HeaderValue) {
+    /// The header goes first, where `remove_header` looks for it.
+    fn set_header(&mut self, name: HeaderName, value: HeaderValue) {
+        self.remove_header(&name);
         let (start, mut line) = (self.length_of_lines(1), Vec::new());
-        request::write_header(OVERFLOW.as_str(), revision.as_bytes(), &mut line);
+        request::write_header(name.as_str(), value.as_bytes(), &mut line);
         self.bytes.splice(start..start, line);
     }
 
-    fn unmark_as_overflow(&mut self) {
+    fn remove_header(&mut self, name: &HeaderName) {
         let line = self.length_of_lines(1)..self.length_of_lines(2);
-        self.bytes.drain(line);
+        if self.bytes[line.clone()].split(|&byte| byte == b':').next() == Some(name.as_ref()) {
+            self.bytes.drain(line);
+        }
     }
 }
 

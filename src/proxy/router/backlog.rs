@@ -11,7 +11,7 @@ use http::{Request, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::autoscaler::sample::Load;
+use crate::autoscaler::sample::{Load, Waits};
 use crate::autoscaler::scaling::{MAX_HELD, Share};
 use crate::net::Peer;
 use crate::net::tls::Connector;
@@ -19,12 +19,20 @@ use crate::proxy::body::{self, Body};
 use crate::proxy::dispatch::Dispatch;
 use crate::proxy::limiter::Limiter;
 use crate::proxy::traffic::Traffic;
+use crate::proxy::wait_log::GrownQueues;
 use crate::proxy::{MIN_AGE_TO_RECONNECT, RequestMetrics, probes};
 use crate::revision::ports::RoutedPort;
 use crate::revision::{NoPod, RevisionId, Route};
 
 /// What is reported at once for a first request.
-pub const FIRST_REQUEST: Load = Load { concurrency: 1.0, rps: 1.0 };
+const FIRST_REQUEST: Load = Load { concurrency: 1.0, rps: 1.0 };
+
+/// A revision's load, with its waits if a daemon has asked for them.
+pub struct Reported {
+    pub id: RevisionId,
+    pub load: Load,
+    pub waits: Option<Waits>,
+}
 
 /// How long a switch of mode takes to reach every node. Until then, a new connection may still take the old path.
 const SWITCH_PROPAGATION: Duration = Duration::from_secs(10);
@@ -60,6 +68,10 @@ pub struct Backlog {
     passive_paths: ArcSwap<Vec<String>>,
     has_reported_first: AtomicBool,
     was_busy: AtomicBool,
+    /// The load of the latest report.
+    reported: Mutex<Load>,
+    max_wait: Mutex<Option<Duration>>,
+    grown_queues: Arc<GrownQueues>,
 }
 
 impl Backlog {
@@ -70,6 +82,7 @@ impl Backlog {
         in_serve_mode: InServeMode,
         metrics: Arc<RequestMetrics>,
         tls: Option<Connector>,
+        grown_queues: Arc<GrownQueues>,
     ) -> Self {
         Self {
             limiter: Limiter::with_tls(MAX_HELD, tls.clone()),
@@ -81,6 +94,9 @@ impl Backlog {
             passive_paths: ArcSwap::default(),
             has_reported_first: false.into(),
             was_busy: false.into(),
+            reported: Mutex::default(),
+            max_wait: Mutex::default(),
+            grown_queues,
         }
     }
 
@@ -92,6 +108,8 @@ impl Backlog {
         if **self.passive_paths.load() != route.passive_paths {
             self.passive_paths.store(route.passive_paths.clone().into());
         }
+        *self.max_wait.lock() = route.max_wait_microseconds.map(Duration::from_micros);
+        self.traffic.wait_log.lock().listener = route.acts_on_waiting.then(|| self.grown_queues.clone());
         let no_pod = route.no_pod.as_ref().filter(|_| route.pods.is_empty());
         self.direct.iter().chain([&self.limiter]).for_each(|limiter| limiter.outlook.set(no_pod));
         self.follow_ports(route, no_pod);
@@ -175,7 +193,7 @@ impl Backlog {
         request: &Request<B>,
         peer: Peer,
         limiter: Arc<Limiter>,
-        report_first: impl FnOnce(),
+        report_first: impl FnOnce(Reported),
     ) -> Dispatch {
         if let Some(direct) = &self.direct {
             let is_serving = matches!(*self.mode.lock(), Mode::Serve { .. });
@@ -196,22 +214,40 @@ impl Backlog {
         request: &Request<B>,
         peer: Peer,
         limiter: Arc<Limiter>,
-        report_first: impl FnOnce(),
+        report_first: impl FnOnce(Reported),
     ) -> Dispatch {
         let (in_flight, is_first) = self.traffic.begin(request, peer, false);
         if is_first {
             self.has_reported_first.store(true, Relaxed);
-            report_first();
+            *self.reported.lock() = FIRST_REQUEST;
+            report_first(self.report_queue());
         }
         Dispatch { limiter, permit: None, in_flight, detour: None }
     }
 
     /// The last second's load while there is any, and once more as zero.
-    pub fn report(&self) -> Option<Load> {
+    pub fn report(&self) -> Option<Reported> {
         let load = self.traffic.last_second().total;
         let is_busy = !load.is_zero();
         let was_busy = self.was_busy.swap(is_busy, Relaxed);
         let reported = is_busy && self.has_reported_first.swap(false, Relaxed);
-        (is_busy || was_busy).then(|| if reported { load.beyond(FIRST_REQUEST) } else { load })
+        let load = (is_busy || was_busy).then(|| if reported { load.beyond(FIRST_REQUEST) } else { load })?;
+        *self.reported.lock() = load;
+        let max_wait = *self.max_wait.lock();
+        Some(Reported {
+            id: self.id.clone(),
+            load,
+            waits: max_wait.map(|max_wait| self.traffic.waits(max_wait)),
+        })
+    }
+
+    /// The requests that wait now. The report repeats the latest load, so that no window changes.
+    pub fn report_queue(&self) -> Reported {
+        let waits = Waits { delayed: 0, waiting: self.traffic.wait_log.lock().waiting() };
+        Reported {
+            id: self.id.clone(),
+            load: *self.reported.lock(),
+            waits: self.max_wait.lock().map(|_| waits),
+        }
     }
 }

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-pub use backlog::InServeMode;
+pub use backlog::{InServeMode, Reported};
 pub use hosts::Hosts;
 pub use routes::{Lookup, RouteBy, Routes};
 
@@ -30,12 +30,10 @@ use super::gate::{Admission, Gate};
 use super::headers::OVERFLOW;
 use super::probes::{self, Prober};
 use super::{MIN_AGE_TO_RECONNECT, OnDisconnect, Role, Timeouts};
-use crate::autoscaler::sample::Load;
 use crate::net::{Listener, Peer};
 use crate::revision::RevisionId;
-use backlog::FIRST_REQUEST;
 
-pub type Loads = Vec<(RevisionId, Load)>;
+pub type Loads = Vec<Reported>;
 
 pub struct Options {
     pub lookup: Lookup,
@@ -97,18 +95,19 @@ impl Router {
         self.gate.load_full().answer(self, request, peer).await
     }
 
-    /// Reports the loads just as each second of the meters ends.
+    /// Reports the loads just as each second of the meters ends, and a queue as soon as it forms or doubles.
     pub(super) async fn keep_reporting(&self) -> Infallible {
         let mut seconds = tokio::time::interval_at(self.options.meter_epoch, Duration::from_secs(1));
         seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let grown_queues = self.routes.lock().grown_queues.clone();
         loop {
-            seconds.tick().await;
-            let loads = Vec::from_iter(
-                self.routes
-                    .lock()
-                    .all()
-                    .filter_map(|(_, backlog)| backlog.report().map(|load| (backlog.id.clone(), load))),
-            );
+            let loads = tokio::select! {
+                _ = seconds.tick() => self.routes.lock().all().filter_map(|(_, backlog)| backlog.report()).collect(),
+                grown = grown_queues.take() => {
+                    let routes = self.routes.lock();
+                    grown.iter().filter_map(|id| Some(routes.backlog(id)?.report_queue())).collect()
+                }
+            };
             (self.report)(loads);
         }
     }
@@ -186,7 +185,7 @@ impl Router {
         if backlog.is_passive(request) {
             return backlog.admit_passive(request, peer, limiter);
         }
-        let report_first = || (self.report)(vec![(backlog.id.clone(), FIRST_REQUEST)]);
+        let report_first = |first| (self.report)(vec![first]);
         Ok(backlog.admit(request, peer, limiter, report_first))
     }
 }

@@ -3,7 +3,6 @@
 use http::{HeaderValue, Request, Response, StatusCode};
 
 use super::Router;
-use super::backlog::FIRST_REQUEST;
 use crate::net::Peer;
 use crate::proxy::body::{self, Body};
 use crate::proxy::dispatch::Dispatch;
@@ -31,7 +30,7 @@ impl Router {
             refusal.headers_mut().insert(NOT_TAKEN, HeaderValue::from_static("true"));
             return Err(refusal.into());
         };
-        let report_first = || (self.report)(vec![(backlog.id.clone(), FIRST_REQUEST)]);
+        let report_first = |first| (self.report)(vec![first]);
         let dispatch = backlog.hold(request, peer, backlog.limiter.clone(), report_first);
         Ok(Dispatch { permit: dispatch.limiter.try_acquire_elsewhere(sender), ..dispatch })
     }

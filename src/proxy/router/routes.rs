@@ -13,6 +13,7 @@ use super::hosts::Hosts;
 use super::starting::StartingPods;
 use crate::autoscaler::scaling::Share;
 use crate::net::tls::Connector;
+use crate::proxy::wait_log::GrownQueues;
 use crate::proxy::{RequestMetrics, headers};
 use crate::revision::ports::RoutedPort;
 use crate::revision::{RevisionId, Route};
@@ -48,6 +49,7 @@ pub struct Routes {
     pub tls: Option<Connector>,
     /// Notified when the Services' ports that the routes name may have changed.
     pub ports_changed: Arc<Notify>,
+    pub(super) grown_queues: Arc<GrownQueues>,
 }
 
 impl Routes {
@@ -62,6 +64,7 @@ impl Routes {
             is_complete: false,
             tls: None,
             ports_changed: Arc::default(),
+            grown_queues: Arc::default(),
         }
     }
 
@@ -85,7 +88,15 @@ impl Routes {
         }
         let backlog = self.take(&route.id).unwrap_or_else(|| {
             let tls = self.tls.as_ref().map(|it| it.for_pods_of(&route.id));
-            Backlog::new(route.id.clone(), self.epoch, self.in_serve_mode, metrics(), tls).into()
+            Backlog::new(
+                route.id.clone(),
+                self.epoch,
+                self.in_serve_mode,
+                metrics(),
+                tls,
+                self.grown_queues.clone(),
+            )
+            .into()
         });
         backlog.follow(&route, self.share);
         self.hosts.add(&route.id, &route.hosts);
@@ -167,6 +178,8 @@ pub mod tests {
             starting_pods: Vec::new(),
             passive_paths: Vec::new(),
             seats_per_pod: None,
+            max_wait_microseconds: None,
+            acts_on_waiting: false,
             desired_pods: None,
             no_pod: None,
             ports: Vec::new(),

@@ -19,7 +19,7 @@ pub use probe::Probe;
 use super::body::{self, Body};
 use super::dispatch::Dispatch;
 use super::gate::{Admission, Gate};
-use super::headers::{ACTIVATOR, OVERFLOW, PROXIED_BY};
+use super::headers::{ACTIVATOR, OVERFLOW, PROXIED_BY, WAITED, microseconds};
 use super::limiter::Limiter;
 use super::probes::{self, NETWORK_PROBE, Prober, QUEUE};
 use super::traffic::Traffic;
@@ -236,7 +236,13 @@ impl Admission for Sidecar {
         } else if !headers.contains_key(OVERFLOW) {
             *self.proxied_at.lock() = Some(Instant::now());
         }
-        let (in_flight, _) = self.traffic.begin(request, peer, is_proxied);
+        let (mut in_flight, _) = self.traffic.begin(request, peer, is_proxied);
+        if is_proxied
+            && permit.is_none()
+            && let Some(waited) = microseconds(headers.get(WAITED))
+        {
+            in_flight.waited_before(waited);
+        }
         Ok(Dispatch { limiter: self.limiter.clone(), permit, in_flight, detour: None })
     }
 }

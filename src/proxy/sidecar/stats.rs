@@ -17,6 +17,7 @@ use crate::prometheus::encoder::{self, Labels, TextEncoder};
 use crate::prometheus::tls_metrics;
 use crate::protocol::queue_proxy_text;
 use crate::protocol::stats::{self, Stat};
+use crate::proxy::headers::microseconds;
 use crate::proxy::{RequestMetrics, Role};
 
 const OVERFLOWED: &str = "burstscale_sidecar_overflowed_requests_total";
@@ -35,7 +36,12 @@ async fn wait_for_drain(State(sidecar): State<Arc<Sidecar>>, limit: Extension<Ti
 }
 
 async fn metrics(State(sidecar): State<Arc<Sidecar>>, headers: HeaderMap) -> Response {
-    let stat = Stat::new(&sidecar.options.pod_name, sidecar.traffic.last_second(), sidecar.started.elapsed());
+    // Without a hard limit, requests wait inside the app.
+    let max_wait =
+        microseconds(headers.get(stats::MAX_WAIT)).filter(|_| sidecar.options.container_concurrency > 0);
+    let load =
+        sidecar.traffic.last_second().with_waits(max_wait.map(|max_wait| sidecar.traffic.waits(max_wait)));
+    let stat = Stat::new(&sidecar.options.pod_name, load, sidecar.started.elapsed());
     // Not just any "protobuf": Prometheus may ask for its own.
     if headers
         .get(ACCEPT)

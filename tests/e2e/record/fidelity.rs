@@ -167,6 +167,42 @@ async fn through_a_wake_from_zero() {
 }
 
 #[tokio::test]
+async fn through_measured_waits_at_the_ingress_or_a_sidecar_and_the_decisions_that_they_call_for() {
+    for target_burst_capacity in [-1, 0] {
+        let (files, mut witness) = (Scratch::new(), Witness::default());
+        let path = files.path("recording.jsonl");
+        let config = |policy| {
+            let annotations = json!({
+                "burstscale/policy": policy, "burstscale/max-wait": "100ms", "min-scale": 1, "max-scale": 1,
+                "target-burst-capacity": target_burst_capacity,
+            });
+            let app = json!({
+                "namespace": "shop", "name": "app", "command": [BINARY, "example-app"], "listen": "127.0.0.1:0",
+                "container-concurrency": 1, "annotations": annotations,
+            });
+            recording_to(&path, [app])
+        };
+        let daemon = Daemon::run(&config("goal")).await;
+        let door = LocalIngress::of(&daemon, "app").await;
+        let is_routed = |it: &Value| it["ready_pods"] == 1 && it["proxy_mode"] == (target_burst_capacity < 0);
+        witness.until(&daemon, "a pod", is_routed).await;
+        let clients = door.clients(4, Duration::from_millis(200));
+        let is_measured =
+            |it: &Value| it["delayed_ratio_measured"] == true && it["delayed_ratio"].as_f64() > Some(0.5);
+        witness.until(&daemon, "measured delays", is_measured).await;
+        clients.stop().await;
+        stop(daemon).await;
+
+        assert_in_order(&lines_of(&path));
+        assert!(lines_of(&path).iter().any(|line| line["delayed_requests"].as_u64() > Some(0)));
+        assert!(!events(&path, "waiting").is_empty());
+        witness.assert_saw(&replay(&[&path], &[]).json());
+        let under_kpa = replay_under(&config("kpa"), &path, &["--ignore-recorded-settings"]);
+        assert!(under_kpa.is_sorted_by(|one, next| one["t"].as_u64() < next["t"].as_u64()));
+    }
+}
+
+#[tokio::test]
 async fn through_signals_that_rise_fail_and_change() {
     let (files, mut witness) = (Scratch::new(), Witness::default());
     let (pod, server) =

@@ -25,3 +25,4 @@ mod sidecar_load;
 mod sidecar_protocols;
 mod sidecar_uploads;
 mod slow_clients;
+mod waits;

@@ -26,6 +26,17 @@ pub struct Stat {
     pub rps: f64,
     #[prost(double, tag = "5")]
     pub proxied_rps: f64,
+    #[prost(message, optional, tag = "1000")]
+    pub waits: Option<Waits>,
+}
+
+/// What our own proxies add to a [`Stat`].
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Waits {
+    #[prost(uint32, tag = "1")]
+    pub delayed: u32,
+    #[prost(uint32, tag = "2")]
+    pub waiting: u32,
 }
 
 /// What a pod does with each request.

@@ -67,7 +67,8 @@ impl ReportPath {
 async fn send_probe(host: &str) -> Result<()> {
     // No revision's name has an underscore.
     let id = RevisionId::new("burstscale", "report_path")?;
-    let probe = Report { id, activator: PROBE_SENDER.to_owned(), load: Load::default(), stamp: None };
+    let probe =
+        Report { id, activator: PROBE_SENDER.to_owned(), load: Load::default(), waits: None, stamp: None };
     // The probe reads no message.
     let mut socket = websocket::connect(&format!("{host}:{STAT_PORT}"), "/", 0, None, None).await?;
     Ok(socket.send(Message::binary(reports::encode(&[probe]))).await?)

@@ -1,0 +1,172 @@
+//! The waits of the last seconds, from which the delayed requests are counted for any max-wait.
+//!
+//! A request may wait several times, and at several proxies. Those stretches do not overlap, so just one of them holds
+//! the moment at which the request has waited for max-wait, and the request counts there.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::autoscaler::sample::{QueueGrowth, Waits};
+use crate::revision::RevisionId;
+
+/// Covers the last whole second, from any moment of the present one.
+const KEPT: Duration = Duration::from_secs(2);
+
+/// A stretch of one request's wait. Times are counted from the meter's start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stretch {
+    pub from: Duration,
+    /// For how long the request had waited by then.
+    pub waited: Duration,
+}
+
+impl Stretch {
+    /// When the request will have waited for `max_wait`; `None` if that was before this stretch.
+    fn crossing(self, max_wait: Duration) -> Option<Duration> {
+        self.from.checked_add(max_wait.checked_sub(self.waited)?)
+    }
+
+    /// The stretch that follows this one at `now`.
+    pub fn continued(self, now: Duration) -> Self {
+        Self { from: now, waited: self.waited.saturating_add(now.saturating_sub(self.from)) }
+    }
+}
+
+struct Ended {
+    stretch: Stretch,
+    at: Duration,
+    is_refused: bool,
+}
+
+/// A request that finds room at once never comes here.
+#[derive(Default)]
+pub struct WaitLog {
+    open: HashMap<u64, Stretch>,
+    /// Oldest first.
+    ended: VecDeque<Ended>,
+    last_id: u64,
+    growth: QueueGrowth,
+    /// Who is told at once when the queue forms or doubles.
+    pub listener: Option<Arc<GrownQueues>>,
+}
+
+impl WaitLog {
+    /// Returns the id for [`Self::end`].
+    pub fn begin(&mut self, stretch: Stretch, revision: Option<&RevisionId>) -> u64 {
+        self.last_id += 1;
+        self.open.insert(self.last_id, stretch);
+        let waiting = self.waiting();
+        if let Some((listener, id)) = self.listener.as_ref().zip(revision)
+            && self.growth.take_news(waiting)
+        {
+            listener.add(id);
+        }
+        self.last_id
+    }
+
+    pub fn end(&mut self, id: u64, now: Duration) {
+        if let Some(stretch) = self.open.remove(&id) {
+            self.push(Ended { stretch, at: now, is_refused: false });
+        }
+    }
+
+    /// A request that gets no seat is delayed, however short its wait.
+    pub fn refuse(&mut self, stretch: Stretch, now: Duration) {
+        self.push(Ended { stretch, at: now, is_refused: true });
+    }
+
+    pub fn waiting(&self) -> u32 {
+        self.open.len() as u32
+    }
+
+    /// The delays of the last whole second, and the requests that wait now. Any number of readers see the same.
+    pub fn last_second(&mut self, now: Duration, max_wait: Duration) -> Waits {
+        self.forget_the_old(now);
+        self.growth.settle(self.waiting());
+        // What a burst needed is given back.
+        self.open.shrink_to(2 * self.open.len());
+        self.ended.shrink_to(2 * self.ended.len());
+        let still_waiting = self.open.values().filter_map(|stretch| stretch.crossing(max_wait));
+        let ended = self.ended.iter().filter_map(|ended| {
+            let crossing = ended.stretch.crossing(max_wait)?;
+            (crossing < ended.at || ended.is_refused).then_some(crossing.min(ended.at))
+        });
+        let delayed =
+            still_waiting.chain(ended).filter(|at| at.as_secs().checked_add(1) == Some(now.as_secs()));
+        Waits { delayed: delayed.count() as u32, waiting: self.waiting() }
+    }
+
+    fn push(&mut self, ended: Ended) {
+        self.forget_the_old(ended.at);
+        self.ended.push_back(ended);
+    }
+
+    fn forget_the_old(&mut self, now: Duration) {
+        while self.ended.pop_front_if(|ended| ended.at + KEPT < now).is_some() {}
+    }
+}
+
+/// The revisions of one router whose queues have formed or doubled, and are yet to be reported.
+#[derive(Default)]
+pub struct GrownQueues {
+    revisions: Mutex<Vec<RevisionId>>,
+    added: Notify,
+}
+
+impl GrownQueues {
+    fn add(&self, id: &RevisionId) {
+        let mut revisions = self.revisions.lock();
+        if !revisions.contains(id) {
+            revisions.push(id.clone());
+        }
+        self.added.notify_one();
+    }
+
+    pub async fn take(&self) -> Vec<RevisionId> {
+        self.added.notified().await;
+        std::mem::take(&mut self.revisions.lock())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ms(milliseconds: u64) -> Duration {
+        Duration::from_millis(milliseconds)
+    }
+
+    fn stretch(from: u64, waited: u64) -> Stretch {
+        Stretch { from: ms(from), waited: ms(waited) }
+    }
+
+    #[test]
+    fn a_request_counts_in_the_second_in_which_its_wait_crosses_the_limit_that_is_asked_for() {
+        let mut log = WaitLog::default();
+        let [short, long] = [100, 200].map(|from| log.begin(stretch(from, 0), None));
+        log.end(short, ms(700));
+        let mut read = |now, max_wait| log.last_second(ms(now), ms(max_wait));
+        assert_eq!(read(1500, 500), Waits { delayed: 2, waiting: 1 });
+        assert_eq!([read(1500, 600), read(1500, 1000), read(2000, 1000)].map(|it| it.delayed), [1, 0, 1]);
+        log.end(long, ms(2500));
+        assert_eq!(log.last_second(ms(3000), ms(1000)), Waits::default());
+    }
+
+    #[test]
+    fn a_request_counts_once_over_two_waits_and_a_refusal() {
+        for max_wait in [0, 100, 300, 400, 550, 5000] {
+            let (mut log, first) = (WaitLog::default(), stretch(0, 0));
+            let id = log.begin(first, None);
+            log.end(id, ms(300));
+            let second = first.continued(ms(300));
+            let id = log.begin(second, None);
+            log.end(id, ms(600));
+            log.refuse(second.continued(ms(600)), ms(600));
+            assert_eq!(log.last_second(ms(1000), ms(max_wait)).delayed, 1, "{max_wait}");
+        }
+    }
+}
