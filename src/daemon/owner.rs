@@ -164,6 +164,9 @@ impl Owner<'_> {
             autoscaler.handle(now, Input::Grant(self.claimant.claim(now, claim, &spec.settings)));
         }
         let decision = autoscaler.poll_decision();
+        if autoscaler.is_wake_due() {
+            revision.wake();
+        }
         if let Some(recorder) = &self.recorder {
             let mut decided = decision.as_ref().map(RecordedDecision::of);
             for (t, fact) in autoscaler.drain_facts() {

@@ -51,9 +51,7 @@ impl LocalIngress {
         // This is the ingress's name as an activator. Two overlap while an old one drains.
         let (name, reported) = (format!("ingress-{:x}", fastrand::u64(..)), revision.clone());
         let report = move |loads: Loads| {
-            loads
-                .into_iter()
-                .for_each(|it| reported.report_with_waits(&name, it.load, it.waits, clock.now()));
+            loads.into_iter().for_each(|it| reported.report(&name, it.load, it.waits, clock.now()));
         };
         let (router, mut changes) = (Router::new(options, report), revision.subscribe());
         let follow = {

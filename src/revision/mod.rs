@@ -40,6 +40,7 @@ pub use status::{PodStatus, Rest, Status};
 
 use crate::autoscaler::budget::{Pods, Reservation};
 use crate::autoscaler::memory::Memory;
+use crate::autoscaler::policy::acts_on_waiting;
 use crate::autoscaler::sample::{Load, Reports, Waits};
 use crate::autoscaler::time::Second;
 use state::{Answer, Offer, StoredState};
@@ -162,11 +163,17 @@ impl Revision {
         }
     }
 
-    pub fn report(&self, activator: &str, load: Load, at: Second) {
-        self.reports.lock().put(activator, load, None, at);
-        if self.is_woken_by(load) {
-            self.wake.notify_one();
+    pub fn report(&self, activator: &str, load: Load, waits: Option<Waits>, at: Second) {
+        self.reports.lock().put(activator, load, waits, at);
+        let has_a_queue = waits.is_some_and(|waits| waits.waiting > 0);
+        if self.is_woken_by(load) || (has_a_queue && acts_on_waiting(self.spec.load().settings.policy)) {
+            self.wake();
         }
+    }
+
+    /// Has the owner see at once whether a decision is due.
+    pub fn wake(&self) {
+        self.wake.notify_one();
     }
 
     /// For reports that may come late or out of order. A report from any time `at` wakes the revision `now`.
@@ -175,7 +182,7 @@ impl Revision {
         reports.put(activator, load, None, at);
         if self.is_woken_by(load) {
             reports.put_cold(load, now);
-            self.wake.notify_one();
+            self.wake();
         }
     }
 

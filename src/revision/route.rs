@@ -67,22 +67,6 @@ impl NoPod {
     }
 }
 
-impl Revision {
-    pub fn report_with_waits(
-        &self,
-        activator: &str,
-        load: crate::autoscaler::sample::Load,
-        waits: Option<crate::autoscaler::sample::Waits>,
-        at: crate::autoscaler::time::Second,
-    ) {
-        self.reports.lock().put(activator, load, waits, at);
-        let has_a_queue = waits.is_some_and(|waits| waits.waiting > 0);
-        if self.is_woken_by(load) || (has_a_queue && acts_on_waiting(self.spec.load().settings.policy)) {
-            self.wake.notify_one();
-        }
-    }
-}
-
 impl Route {
     /// `None` for a revision whose requests are none of our business.
     pub fn of(revision: &Revision) -> Option<Self> {

@@ -100,7 +100,7 @@ async fn scrape_until_failure(
                 revision.spec().settings.metric == Metric::Concurrency && revision.leader_since().is_none()
             };
             if let Some(revision) = registry.get(&id).filter(is_fit) {
-                revision.report(activator, load, clock.now());
+                revision.report(activator, load, None, clock.now());
             }
         }
         if std::mem::take(is_failing) {

@@ -133,12 +133,7 @@ async fn take_reports(listener: Arc<Listener>, mut socket: WebSocket) {
         let Message::Binary(frame) = message else { continue };
         let taken = listener.inbox.open(frame, |report, revision| {
             if let Some(revision) = revision {
-                revision.report_with_waits(
-                    &report.activator,
-                    report.load,
-                    report.waits,
-                    listener.clock.now(),
-                );
+                revision.report(&report.activator, report.load, report.waits, listener.clock.now());
             }
         });
         taken.await;
