@@ -38,7 +38,7 @@ const SERIES: &[(&str, &str, Read)] = &[
     ("burstscale_negative_ebc_seconds_total", "Time spent with negative excess burst capacity.", |s| Some(s.negative_ebc_seconds_total as f64)),
     ("burstscale_mode_switches_total", "Changes between proxy and serve mode.", |s| Some(s.mode_switches_total as f64)),
     ("burstscale_startup_seconds", "How long a pod takes to be ready: as learned, or else as set.", |s| s.startup_seconds),
-    ("burstscale_delayed_ratio", "An estimate of the share of requests that waited longer than max-wait, over about the last hour.", |s| s.delayed_ratio),
+    ("burstscale_delayed_ratio", "The share of requests that waited longer than max-wait, over about the last hour. It is measured where our proxies keep a hard limit, and else estimated.", |s| s.delayed_ratio),
     ("burstscale_max_delayed_ratio", "The share of requests that may be delayed.", |s| s.max_delayed_ratio),
     ("burstscale_paused", "1 while a pause holds or pins the count.", |s| Some(s.paused.into())),
     ("burstscale_schedule_min_scale", "The fewest pods that schedules allow now; absent while none raises the count.", |s| s.schedule_min_scale.map(f64::from)),
