@@ -21,7 +21,7 @@ pub const EXPORTS: Target = Target {
     check: |text| {
         let mut export = Export::default();
         accepted(export.add(text, &Layout::default(), None))?;
-        let history = |duration| History::of(export.choose(&Choice::default())?, duration);
+        let history = |duration| History::without_waits(export.choose(&Choice::default())?, duration, None);
         DURATIONS.map(|duration| accepted(history(duration)).map(check)).into_iter().flatten().next()
     },
 };
@@ -43,7 +43,7 @@ pub const RECORDINGS: Target = Target {
             while let Some(line) = reader.next_line()? {
                 recording.feed(line)?;
             }
-            recording.finish(duration).map(|it| it.history)
+            recording.finish(duration, false).map(|it| it.history)
         };
         DURATIONS.map(|duration| accepted(history(duration)).map(check)).into_iter().flatten().next()
     },

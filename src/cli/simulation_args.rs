@@ -140,6 +140,9 @@ pub struct Args {
     /// Simulate a few requests that are dated far from all the others, and the time between [default: skip them]
     #[arg(long, help_heading = "Trace")]
     keep_outliers: bool,
+    /// Keep the durations as logged, with the time that requests waited for a pod [default: take that out]
+    #[arg(long, help_heading = "Trace")]
+    keep_waits: bool,
 
     /// The series with the requests per second: its name, a part of that, or its number from 1 [default: as
     /// the names tell]
@@ -243,6 +246,7 @@ impl Args {
             logged_at_end: self.logged_at_end,
             row_per_request: self.row_per_request,
             keep_outliers: self.keep_outliers,
+            keep_waits: self.keep_waits,
             filter: Filter {
                 hosts: self.host.clone(),
                 services: self.service.clone(),
@@ -298,7 +302,7 @@ impl Args {
                 };
                 feed().with_context(|| name.clone())?;
             }
-            let recorded = recording.finish(self.duration).with_context(|| self.name())?;
+            let recorded = recording.finish(self.duration, self.keep_waits).with_context(|| self.name())?;
             self.recorded.get_or_init(|| Box::new(recorded));
         }
         Ok(self.recorded.get().map(Box::as_ref))
@@ -351,7 +355,11 @@ impl Args {
         } else if self.trace_format == Some(Format::Series) {
             let mut export = Export::default();
             self.read_each(|input, _, name| export.add(input, &layout, name))?;
-            export.choose(&self.choice()).and_then(|it| made_up(&History::of(it, self.duration)?))
+            let history = |chosen| match self.keep_waits {
+                true => History::of(chosen, self.duration),
+                false => History::without_waits(chosen, self.duration, None),
+            };
+            export.choose(&self.choice()).and_then(history).and_then(|it| made_up(&it))
         } else {
             let mut reader = trace::Reader::new(&layout);
             self.read_each(|input, format, name| reader.add(input, format, name))?;

@@ -143,3 +143,26 @@ fn under_the_goal_policy_it_says_to_keep_it_or_gives_the_way_back() {
     let printed = files.run("tune", &format!("{QUICK} --held-out 50%"));
     assert_eq!(pasted(&printed)["burstscale/policy"], "kpa", "{printed}");
 }
+
+/// Ten requests of 1 s a second, in a log of a service that had 8 seats.
+#[test]
+fn the_waits_in_a_log_ask_for_no_pods_unless_they_are_kept() {
+    let line = |number: u32| {
+        let (start, end) =
+            (f64::from(number) / 10.0, f64::from(number % 8) / 10.0 + f64::from(number / 8 + 1));
+        format!(
+            "- - - [15/Jan/2026:10:00:00 +0000] \"GET / HTTP/1.1\" 200 5 {:.3} {:.3}\n",
+            1.8e9 + end,
+            end - start
+        )
+    };
+    let files = WhatIf::new(4, json!({"initial-scale": 3}), &String::from_iter((0..1200).map(line)));
+    let run = |name, flags: &str| files.run(name, &format!("--trace-format nginx {flags}"));
+    let peak_pods = |flags: &str| {
+        run("tune", &format!("--runs 20 -o json {flags}")).json()[0]["chosen"]["whole"]["peak_pods"].as_u64()
+    };
+    assert!(peak_pods("") <= Some(5) && peak_pods("--keep-waits") > Some(20));
+    let printed = run("simulate", "");
+    assert!(printed.text().contains("are taken out, so the mean duration is 1"), "{printed}");
+    assert!(printed.text().contains("In 1 queue of"), "{printed}");
+}

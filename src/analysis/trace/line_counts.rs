@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::history::moment;
 use super::log::Matches;
+use super::waits::GivenWaits;
 use super::{DAY, MAX_REQUEST_DAYS, MAX_REQUESTS, MAX_SPAN_DAYS, Micros, Request};
 
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct LineCounts {
     pub connections: Skipped,
     /// Lines of another layout.
     pub others: Skipped,
+    pub waits: GivenWaits,
     pub matches: Matches,
     pub warnings: Vec<String>,
 }

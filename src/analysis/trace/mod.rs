@@ -13,6 +13,7 @@ mod reading;
 mod series;
 mod table;
 mod values;
+mod waits;
 
 use std::io::{Cursor, Read};
 use std::ops::Deref;
@@ -66,6 +67,8 @@ pub struct Layout {
     pub row_per_request: bool,
     /// A few requests that are dated far from all the others are real.
     pub keep_outliers: bool,
+    /// The durations stay as logged, with any wait for a pod in them.
+    pub keep_waits: bool,
     pub filter: Filter,
 }
 
@@ -85,6 +88,7 @@ impl Trace {
         let reading = Reading {
             series: Some(history.description.clone()),
             warnings: history.warnings(),
+            waits: history.waits.clone(),
             starts_at: Some(starts_at).filter(|&it| it >= FIRST_DATE),
             ..Reading::of(&requests, &reading::sampled_durations(&requests))
         };
@@ -176,7 +180,13 @@ impl<'a> Reader<'a> {
         let earliest = requests[0].start as i64;
         requests.iter_mut().for_each(|it| it.start = it.start.wrapping_sub(earliest as Micros));
 
-        let mut reading = Reading::new(&requests, &source);
+        let (waits, doubt) = match layout.keep_waits || layout.duration.is_some() {
+            true => Default::default(),
+            false => waits::remove(&mut requests, line_counts.waits, !source.seen.has_fractional_time),
+        };
+
+        let mut reading = Reading { waits, ..Reading::new(&requests, &source) };
+        reading.warnings.extend(doubt);
         reading.skipped_rows = line_counts.without_duration.count
             + line_counts.connections.count
             + line_counts.others.count

@@ -8,6 +8,7 @@ use super::history::Description;
 use super::log::UNKNOWN_SERVER;
 use super::names::ColumnName;
 use super::values::Seen;
+use super::waits::Waits;
 use super::{Request, SECOND, Unit};
 use crate::autoscaler::time::Second;
 
@@ -75,6 +76,8 @@ pub struct Reading {
     pub span_seconds: f64,
     pub median_duration_seconds: f64,
     pub mean_concurrency: f64,
+    /// What was taken out of the durations before the figures above.
+    pub waits: Waits,
     pub warnings: Vec<String>,
     /// When the first request came, if the times are dates or unix times.
     #[serde(skip)]
@@ -135,6 +138,7 @@ impl Reading {
             span_seconds: span,
             median_duration_seconds: seconds(median),
             mean_concurrency: if span > 0.0 { busy / span } else { 0.0 },
+            waits: Waits::default(),
             warnings: Vec::new(),
             starts_at: None,
             series: None,
@@ -280,7 +284,7 @@ impl fmt::Display for Reading {
             rounded(self.mean_concurrency),
         )?;
         if self.series.is_some() {
-            return Ok(());
+            return self.waits.fmt(f);
         }
         if self.skipped_rows > 0 {
             write!(f, " Skipped {} row{}.", self.skipped_rows, plural(self.skipped_rows))?;
@@ -301,6 +305,7 @@ impl fmt::Display for Reading {
             (Some(column), None, _) => write!(f, "from {column:?}, each with its own unit."),
             (None, _, Some(column)) => write!(f, "from then until {column:?}."),
             (None, _, None) => write!(f, "from --duration."),
-        }
+        }?;
+        self.waits.fmt(f)
     }
 }

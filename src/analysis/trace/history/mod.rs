@@ -7,6 +7,7 @@ mod range_query;
 mod recorded;
 #[cfg(test)]
 mod tests;
+mod waits;
 
 use std::fmt;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub use export::Export;
 pub use recorded::{Recorded, Recording};
 
 use super::reading::length;
+use super::waits::Waits;
 use super::{DAY, MAX_REQUEST_DAYS, MAX_SPAN_DAYS, Micros, SECOND};
 
 const MAX_VALUES: usize = 10_000_000;
@@ -61,6 +63,7 @@ pub struct History {
     /// The start of the first step, in unix microseconds.
     pub start: i64,
     pub description: Description,
+    pub waits: Waits,
 }
 
 /// Which series were read, and how much of them is missing.
@@ -203,13 +206,28 @@ fn derived_steps(rows: &[Row], step: Micros) -> Option<Vec<Step>> {
 
 impl History {
     /// Without `duration`, both the concurrency and the rate are needed.
-    pub fn of(mut chosen: Chosen, duration: Option<Duration>) -> Result<Self> {
+    pub fn of(chosen: Chosen, duration: Option<Duration>) -> Result<Self> {
+        Self::corrected(chosen, duration, |_, _| Waits::default())
+    }
+
+    /// As `of`, but a queue is taken out of the concurrency. `seats` is how many requests the pods could run at once.
+    pub fn without_waits(chosen: Chosen, duration: Option<Duration>, seats: Option<&Series>) -> Result<Self> {
+        let known = waits::Known { seats, duration: duration.map(|it| it.as_secs_f64()) };
+        Self::corrected(chosen, duration, |rows, step| waits::remove(rows, step, known))
+    }
+
+    fn corrected(
+        mut chosen: Chosen,
+        duration: Option<Duration>,
+        correct: impl FnOnce(&mut [Row], Micros) -> Waits,
+    ) -> Result<Self> {
         if duration.is_some() && chosen.rps.is_some() {
             chosen.concurrency = None;
         }
         let step = chosen.settle()?;
-        let rows = chosen.rows(step)?;
+        let mut rows = chosen.rows(step)?;
         ensure!(rows.iter().any(|it| it.rps + it.concurrency > 0.0), "the load is 0 throughout");
+        let waits = correct(&mut rows, step);
         let steps = match duration.map(|it| it.as_secs_f64()) {
             Some(duration_seconds) => {
                 ensure!(duration_seconds > 0.0, "--duration: expected more than 0s for load over time");
@@ -241,7 +259,7 @@ impl History {
             gap_seconds: seconds(gaps.iter().sum()),
             duration_derived: duration.is_none(),
         };
-        Ok(Self { step, steps, start: rows[0].time - step as i64, description })
+        Ok(Self { step, steps, start: rows[0].time - step as i64, description, waits })
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -21,6 +21,7 @@ struct Sum {
     concurrency: Option<f64>,
     rps: Option<f64>,
     is_stale: bool,
+    ready_pods: Option<f64>,
     /// No pod was ready, and none was wanted or an activator would have told, so no load means no request.
     may_be_idle: bool,
 }
@@ -73,6 +74,7 @@ impl Recording {
             Line::Sample(Sample { t, id, seen, concurrency, rps }) if self.is_ours(&id) => {
                 self.lacks_rps |= seen.load_kind == LoadKind::Gauge;
                 let sum = self.add(t, concurrency, rps)?;
+                sum.ready_pods = Some(seen.ready_pods.into());
                 sum.is_stale |= seen.sample.stale;
                 sum.may_be_idle = seen.ready_pods == 0
                     && (seen.path.hears_activators || seen.expected_pods.unwrap_or(0) == 0);
@@ -97,7 +99,15 @@ impl Recording {
         is_there.then(|| Series { name: name.to_owned(), points: self.seconds.iter().map(point).collect() })
     }
 
-    pub fn finish(self, duration: Option<Duration>) -> Result<Recorded> {
+    /// How many requests the ready pods could run at once, if they have a hard limit.
+    fn seats(&self) -> Option<Series> {
+        let limit = self.definition.as_ref().map(|it| it.container_concurrency).filter(|&it| it > 0)?;
+        let mut seats = self.series("seats", |it| it.ready_pods)?;
+        seats.points.iter_mut().for_each(|(_, pods)| *pods = pods.map(|it| it * f64::from(limit)));
+        Some(seats)
+    }
+
+    pub fn finish(self, duration: Option<Duration>, keep_waits: bool) -> Result<Recorded> {
         let others = Vec::from_iter(self.others.iter().map(RevisionId::to_string)).join(" or ");
         let id = match self.id.clone() {
             Some(id) if !self.was_asked_for && !others.is_empty() => {
@@ -112,7 +122,11 @@ impl Recording {
         let has_requests = self.seconds.values().any(|it| it.rps > Some(0.0));
         let rps = self.series(&name, |it| it.rps).filter(|_| has_requests && !self.lacks_rps);
         ensure!(concurrency.is_some() || rps.is_some(), "the recording has no load of {id}");
-        let history = History::of(Chosen { concurrency, rps, peak: None }, duration)?;
+        let chosen = Chosen { concurrency, rps, peak: None };
+        let history = match keep_waits {
+            true => History::of(chosen, duration),
+            false => History::without_waits(chosen, duration, self.seats().as_ref()),
+        }?;
         Ok(Recorded { id, definition: self.definition, history })
     }
 }

@@ -159,7 +159,7 @@ fn recorded(lines: &[serde_json::Value], id: Option<&str>) -> Result<History, St
     while let Some(line) = reader.next_line().unwrap() {
         recording.feed(line).unwrap();
     }
-    recording.finish(None).map(|it| it.history).map_err(|it| it.to_string())
+    recording.finish(None, false).map(|it| it.history).map_err(|it| it.to_string())
 }
 
 #[test]
@@ -179,4 +179,56 @@ fn a_recordings_idle_seconds_are_zero_and_its_unknown_ones_are_gaps() {
     assert_eq!(history.description.gap_seconds, 6.0);
     assert!(recorded(&lines, None).unwrap_err().contains("--revision, such as default/a or default/b"));
     assert!(recorded(&lines, Some("c")).unwrap_err().contains("no samples of default/c"));
+}
+
+/// Requests of 1 s at 30 seats, as the rate and the open requests of each second.
+fn queued_load(rate: impl Fn(i64) -> f64) -> Chosen {
+    let mut backlog = 0.0;
+    let open = (0..900).map(|second| {
+        backlog = f64::max(backlog + rate(second) - 30.0, 0.0);
+        if backlog > 0.0 { 30.0 + backlog } else { rate(second) }
+    });
+    Chosen { concurrency: Some(each_second(open)), rps: Some(each_second((0..900).map(&rate))), peak: None }
+}
+
+fn each_second(values: impl Iterator<Item = f64>) -> Series {
+    Series { name: String::new(), points: (0..).map(|it| it * 1_000_000).zip(values.map(Some)).collect() }
+}
+
+fn mean_work(history: &History) -> f64 {
+    history.steps.iter().map(|it| it.rps * it.duration_seconds).sum::<f64>() / history.steps.len() as f64
+}
+
+fn rush(second: i64) -> f64 {
+    if (300..480).contains(&second) { 40.0 } else { 15.0 }
+}
+
+#[test]
+fn a_queue_is_taken_out_of_the_concurrency() {
+    let seats = each_second([30.0; 900].into_iter());
+    let without_rate = || Chosen { rps: None, ..queued_load(rush) };
+    for (history, work) in [
+        (History::without_waits(queued_load(rush), None, None), 20.0),
+        (History::without_waits(queued_load(rush), None, Some(&seats)), 20.0),
+        (History::without_waits(queued_load(|_| 33.0), None, Some(&seats)), 33.0),
+        (History::without_waits(without_rate(), Some(Duration::from_secs(1)), Some(&seats)), 20.0),
+    ] {
+        let history = history.unwrap();
+        assert!(
+            (mean_work(&history) - work).abs() < 0.3 && history.waits.queues == 1,
+            "{}",
+            mean_work(&history)
+        );
+    }
+    assert!(mean_work(&History::of(queued_load(rush), None).unwrap()) > 200.0);
+}
+
+#[test]
+fn a_series_that_is_slower_at_busy_times_or_drifts_keeps_its_concurrency() {
+    for duration in [|second| rush(second).powi(2) / 200.0, |second| 1.0 + second as f64 / 100.0] {
+        let concurrency = || Some(each_second((0..900).map(|second| rush(second) * duration(second))));
+        let load = || Chosen { concurrency: concurrency(), ..queued_load(rush) };
+        let history = History::without_waits(load(), None, None).unwrap();
+        assert_eq!(history.steps, History::of(load(), None).unwrap().steps);
+    }
 }

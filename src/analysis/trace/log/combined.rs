@@ -118,6 +118,7 @@ fn nginx(line: &[u8], _: bool) -> Option<Entry<'_>> {
                 b"rt" | b"request_time" | b"req_time" | b"reqtime" if is_seconds(value) => {
                     (entry.duration, is_settled) = (Some(value), true);
                 }
+                b"uqt" | b"upstream_queue_time" if is_seconds(value) => entry.wait = Some(value),
                 b"msec" if is_seconds(value) => entry.time = value,
                 b"host" | b"vhost" | b"http_host" => entry.host = Some(value),
                 b"service" => entry.service = Some(value),
@@ -164,7 +165,7 @@ fn other(line: &[u8], wants_names: bool) -> Option<Entry<'_>> {
         last = (is_number && !is_the_clients && value != entry.time).then_some(value);
         named = named.or(last.filter(|_| is_named));
     }
-    Some(Entry { duration: longest.map(|(_, value)| value).or(named).or(last), ..entry })
+    Some(Entry { duration: longest.map(|(_, value)| value).or(named).or(last), wait: None, ..entry })
 }
 
 /// `507 ms` is one word.

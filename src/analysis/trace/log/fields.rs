@@ -16,6 +16,7 @@ pub struct Fields<'a> {
     pub source: Source,
     /// The duration that `--duration` gives.
     pub given_duration: Option<i64>,
+    reads_waits: bool,
     time_format: Option<&'a str>,
     /// The last of nginx's dates, which every line of a busy second repeats.
     last_date: Option<([u8; TIME_LOCAL_LENGTH], i64)>,
@@ -25,7 +26,14 @@ impl<'a> Fields<'a> {
     pub fn new(source: Source, layout: &'a Layout) -> Self {
         // The duration is cut to what cannot overflow, which is far past the limit all the same.
         let given_duration = layout.duration.map(|it| it.as_micros().min(1 << 60) as i64);
-        Self { source, given_duration, time_format: layout.time_format.as_deref(), last_date: None }
+        let reads_waits = !layout.keep_waits && given_duration.is_none();
+        Self {
+            source,
+            given_duration,
+            reads_waits,
+            time_format: layout.time_format.as_deref(),
+            last_date: None,
+        }
     }
 
     /// The entry's time, and its duration if it has one.
@@ -40,6 +48,13 @@ impl<'a> Fields<'a> {
             duration.map(check_duration).transpose()?;
         }
         Ok((time, duration))
+    }
+
+    /// The wait that is to come off the entry's duration. One that cannot be read, such as nginx's list for several
+    /// upstreams, is left to be inferred.
+    pub fn wait(&mut self, entry: &Entry) -> i64 {
+        let text = entry.wait.filter(|_| self.reads_waits);
+        text.and_then(|text| self.duration(text, 0).ok()?).unwrap_or(0)
     }
 
     fn time(&mut self, bytes: &[u8]) -> Result<i64> {

@@ -14,6 +14,7 @@ enum Role {
     Mark,
     Time,
     Duration,
+    Wait,
     Host,
     Service,
     Target,
@@ -28,7 +29,7 @@ pub struct Keys {
 
 impl Keys {
     pub(super) fn entry<'a>(&mut self, line: &'a [u8]) -> Result<Option<Entry<'a>>> {
-        let (wanted, mut found) = (&self.wanted, [None; 6]);
+        let (wanted, mut found) = (&self.wanted, [None; 7]);
         let is_whole = json::walk(line, &mut self.path, &mut |path, value| {
             for (key, role) in wanted {
                 if key.as_bytes() == path {
@@ -36,10 +37,10 @@ impl Keys {
                 }
             }
         })?;
-        let [mark, time, duration, host, service, target] = found;
+        let [mark, time, duration, wait, host, service, target] = found;
         Ok(mark.zip(time).filter(|_| is_whole).map(|(mark, time)| {
             let is_connection = mark != time && matches!(mark, b"null" | b"-");
-            Entry { time, duration, host, service, target, is_connection }
+            Entry { time, duration, wait, host, service, target, is_connection }
         }))
     }
 }
@@ -173,6 +174,10 @@ fn choose(paths: &[String], log: Option<&'static JsonLayout>, layout: &Layout) -
 
     let mut wanted = vec![(first_of(known.marks[0], paths).unwrap_or(time), Role::Mark), (time, Role::Time)];
     wanted.extend(duration.map(|key| (key, Role::Duration)));
+    // Only the layout's best duration is sure to include the wait.
+    if duration == known.durations.split_whitespace().next() {
+        wanted.extend(known.waits.split_whitespace().map(|key| (key, Role::Wait)));
+    }
     if !layout.filter.is_empty() {
         let names =
             [(known.hosts, Role::Host), (known.services, Role::Service), (known.targets, Role::Target)];

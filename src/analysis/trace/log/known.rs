@@ -13,6 +13,8 @@ pub struct JsonLayout {
     pub time_unit: Option<Unit>,
     pub durations: &'static str,
     pub duration_unit: Unit,
+    /// The part of the first of `durations` that was a wait for a pod, in the same unit.
+    pub waits: &'static str,
     pub add_durations: &'static str,
     pub hosts: &'static str,
     pub services: &'static str,
@@ -28,6 +30,7 @@ pub const ANY: JsonLayout = JsonLayout {
     time_unit: None,
     durations: "",
     duration_unit: Unit::SECOND,
+    waits: "",
     add_durations: "name their key with --duration-column",
     hosts: "host vhost http_host authority request.host",
     services: "service service_name proxy_upstream_name",
@@ -114,6 +117,7 @@ pub static ALL: [JsonLayout; 7] = [
         times: NGINX_TIMES,
         time_marks: TimeMark::End,
         durations: "request_time upstream_response_time",
+        waits: "upstream_queue_time",
         add_durations: "add \"request_time\": $request_time to nginx's log_format",
         ..ANY
     },

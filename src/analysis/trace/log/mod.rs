@@ -38,6 +38,8 @@ struct Entry<'a> {
     time: &'a [u8],
     /// The duration, or the end if the source has ends.
     duration: Option<&'a [u8]>,
+    /// The part of the duration that was a wait for a pod, in the same unit. A layout that logs one sets it here.
+    wait: Option<&'a [u8]>,
     host: Option<&'a [u8]>,
     service: Option<&'a [u8]>,
     /// A path, a URL, or the whole request line.
@@ -151,7 +153,10 @@ impl Counts {
                         // The request began when it did, whatever duration it is given now.
                         let is_end = fields.source.time_marks == TimeMark::End;
                         let start = if is_end { time - logged.unwrap_or(duration) } else { time };
-                        line_counts.keep(start, duration, number)?;
+                        let wait = fields.wait(&entry).clamp(0, duration.max(0));
+                        line_counts.keep(start, duration - wait, number)?;
+                        line_counts.waits.requests += u64::from(wait > 0);
+                        line_counts.waits.total += wait as u64;
                     } else {
                         self.lack_the_duration += u64::from(entry.duration.is_none());
                         line_counts.without_duration.add(number, line_counts.file.as_deref());

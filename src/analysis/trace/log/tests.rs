@@ -337,3 +337,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_wait_that_the_log_gives_comes_off_the_duration_unless_it_is_kept() {
+    let json = r#"{"msec":<msec>,"request_time":<s>,"upstream_queue_time":"0.300"}"#;
+    let logs = [
+        (Haproxy, log(&HAPROXY.replace("0/0/1/3/", "0/300/1/3/"))),
+        (Nginx, log(&format!("{COMBINED} <s> uqt=0.300"))),
+        (Jsonl, log(json)),
+    ];
+    for (format, text) in logs {
+        let served = ALL.map(|(start, duration)| (start, duration - 300));
+        assert_eq!(assert_reads(format, &text, &Layout::default(), &served).reading.waits.given, 3);
+        assert_reads(format, &text, &Layout { keep_waits: true, ..Layout::default() }, &ALL);
+    }
+}

@@ -137,12 +137,13 @@ fn haproxy(line: &[u8], _: bool) -> Option<Entry<'_>> {
         // `option tcplog` has three.
         return (count == 3).then(|| Entry { time, is_connection: true, ..Entry::default() });
     }
-    let (connect, active) = (timers.nth(2)?, timers.next_back()?);
+    let (queue, connect, active) = (timers.nth(1)?, timers.next()?, timers.next_back()?);
     // Quotes in captured headers are encoded, and a long request is cut off before its closing quote.
     let request = words.0.split(|&byte| byte == b'"').nth(1)?;
     Some(Entry {
         time,
         duration: Some(if connect == b"-1" { connect } else { active }),
+        wait: Some(queue),
         service: Some(backend),
         // Only requests in HTTP/2 are logged with their host, so a filter by host would lose the others.
         target: Some(filter::host_and_path(request).1),
