@@ -68,7 +68,8 @@ impl Refusals {
     /// Takes the requests in order. `calm_level` is the mean duration without waits.
     pub fn includes(&mut self, request: &Request, calm_level: f64) -> bool {
         let duration = request.duration as f64;
-        let is_refused = duration < calm_level / 10.0 && self.last_served > calm_level.max(30.0 * duration);
+        let is_refused =
+            duration < calm_level / 10.0 && self.last_served > (1.5 * calm_level).max(30.0 * duration);
         if !is_refused {
             self.last_served = duration;
         }

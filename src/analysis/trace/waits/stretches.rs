@@ -54,19 +54,26 @@ fn remove_within(
     }));
     // A short stretch shows little alone, so all are also judged together.
     let are_queues = Evidence::together_show_a_queue(judged.iter().map(|(evidence, ..)| evidence));
-    let unqueued = |near: &[usize]| {
+    let unqueued = |stretch: &[Request], near: &[usize]| {
         // A calm request may still have waited a little. If so, those that found the fewest in flight were quicker.
         let mut emptiest = near.to_vec();
         emptiest.sort_by_key(|&index| in_flight[index]);
-        emptiest.truncate((near.len() / 3).max(3 * MIN_REQUESTS));
-        let (all, emptiest) = (durations(near), durations(&emptiest));
+        // The less the durations vary, the fewer of them give the mean to a tenth.
+        let all = durations(near);
+        let variation =
+            spread(stretch.iter().map(|it| it.duration as f64)) / mean(all.iter().copied()).max(1.0);
+        let enough = ((10.0 * variation).powi(2) as usize).clamp(MIN_REQUESTS, 3 * MIN_REQUESTS);
+        emptiest.truncate(enough.max(near.len() / 3));
+        let emptiest = durations(&emptiest);
         let error = spread(all.iter().copied()) / (emptiest.len() as f64).sqrt();
         if mean(emptiest.iter().copied()) + 1.5 * error < mean(all.iter().copied()) { emptiest } else { all }
     };
     let (queued, others): (Vec<_>, Vec<_>) = judged
         .into_iter()
         .partition(|(evidence, ..)| evidence.shows_a_queue() || are_queues && evidence.allows_a_queue());
-    let queued = Vec::from_iter(queued.into_iter().map(|(_, stretch, near)| (stretch, unqueued(near))));
+    let queued = Vec::from_iter(
+        queued.into_iter().map(|(_, stretch, near)| (stretch.clone(), unqueued(&requests[stretch], near))),
+    );
     for (stretch, calm) in queued {
         queues.push(Queue {
             requests: offset + stretch.start..offset + stretch.end,

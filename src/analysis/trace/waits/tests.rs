@@ -151,3 +151,15 @@ fn a_log_of_whole_seconds_shows_a_queue_and_makes_none_up() {
         assert_eq!(removed(&work.iter().map(|&(time, it)| (time, it + time / 300.0)).collect()).queues, 0);
     }
 }
+
+#[test]
+fn health_checks_that_pass_the_queue_do_not_hide_it() {
+    let with_checks = |log: &Log| {
+        let mut log = Log::from_iter((0..1800).map(|it| (f64::from(it) / 2.0, 0.002)).chain(log.clone()));
+        log.sort_by(|a, b| a.0.total_cmp(&b.0));
+        log
+    };
+    for work in logs(900.0, bursts) {
+        assert_recovers(&with_checks(&work), &with_checks(&queued(&work, [0.0; 30], PATIENT)), 0.12);
+    }
+}
