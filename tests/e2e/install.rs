@@ -297,7 +297,9 @@ fn only_the_stat_socket_is_closed_to_strangers_and_knative_can_find_it() {
     for (name, field) in [("POD_NAME", "metadata.name"), ("POD_IP", "status.podIP")] {
         assert_eq!(variable(container, name)["valueFrom"]["fieldRef"]["fieldPath"], field);
     }
-    assert_eq!(the(&objects, "Role")["metadata"]["namespace"], "knative-serving");
+    let roles = objects.iter().filter(|object| object["kind"] == "Role");
+    let namespaces = Vec::from_iter(roles.map(|role| &role["metadata"]["namespace"]));
+    assert_eq!(namespaces, ["burstscale", "knative-serving"]);
 }
 
 /// The Prometheus operator's kinds, without their schemas.
