@@ -6,7 +6,6 @@ groups:
   - name: burstscale-revisions
     rules:
       - alert: RevisionOverloaded
-        # From the load itself, because with a target burst capacity of 0 there is never a cause.
         # Behind an activator, pods with a hard limit cannot show more than their capacity, so 95% is full.
         expr: |
           max by (namespace, revision) (
@@ -33,8 +32,11 @@ groups:
             {{ $fresh := print $of " unless burstscale_stale" $of " == 1" -}}
             {{ $labels.namespace }}/{{ $labels.revision }} has a load of {{ printf "%.1f" $value }} on
             {{ template "number" print "burstscale_ready_pods" $fresh }} ready pods that carry
-            {{ template "number" print "burstscale_capacity_per_pod" $fresh }} each, and wants
-            {{ template "number" print "burstscale_desired_pods" $fresh }} pods.
+            {{ template "number" print "burstscale_capacity_per_pod" $fresh }} each.
+            {{- if query (print "burstscale_needed_pods" $fresh) }} Without its queue, it needs
+            {{ template "number" print "burstscale_needed_pods" $fresh }} pods
+            {{- range query (print "max(burstscale_unmet_pods" $fresh ") > 0") }}, which is {{ .Value }} more than it may have{{ end }}.
+            {{- else }} How many pods it needs cannot be told.{{ end }}
             {{- if query (print "burstscale_held_requests_unseen" $of " == 1 unless burstscale_stale" $of " == 1") }}
             Requests that an activator holds are unseen, so the real load may be far higher.{{ end }}
           runbook_url: docs/guides/runbooks.md#revisionoverloaded
@@ -88,7 +90,7 @@ groups:
           summary: A revision's settings keep the activator in its request path.
           description: >-
             {{ $labels.namespace }}/{{ $labels.revision }} has every pod that it wants, but they spare less than
-            its target burst capacity. {{ $value }} pods would clear it.
+            its target burst capacity. A lower one would clear it, and so would {{ $value }} pods.
           runbook_url: docs/guides/runbooks.md#excessburstcapacitynegativebysettings
 
       - alert: RevisionRequestPathFlapping
@@ -127,8 +129,8 @@ groups:
             {{ $fresh := print $of " unless burstscale_stale" $of " == 1" -}}
             {{ $labels.namespace }}/{{ $labels.revision }} is still in panic, with a load of
             {{ template "number" print "burstscale_panic_load" $fresh }} on
-            {{ template "number" print "burstscale_ready_pods" $fresh }} ready pods. The load calls for
-            {{ template "number" print "burstscale_recommended_pods" $fresh }} pods.
+            {{ template "number" print "burstscale_ready_pods" $fresh }} ready pods.
+            {{- range query (print "max(burstscale_needed_pods" $fresh ")") }} It needs {{ .Value }} pods.{{ end }}
           runbook_url: docs/guides/runbooks.md#revisionpanicnotending
 
       - alert: RevisionPodsBelowDesired
@@ -220,6 +222,7 @@ groups:
           runbook_url: docs/guides/runbooks.md#revisionpauseforgotten
 
       - alert: RevisionOverBudget
+        # The denied pods may be wanted for a queue, so the description does not go by them.
         expr: min by (namespace, revision, budget) (burstscale_budget_denied_pods) > 0
         for: 15m
         labels:
@@ -227,8 +230,10 @@ groups:
         annotations:
           summary: A revision wants more pods than its budget has room for.
           description: >-
-            {{ $labels.namespace }}/{{ $labels.revision }} lacks {{ $value }} pods, because other revisions have
-            the rest of the budget {{ $labels.budget }}.
+            {{ $of := printf "{namespace=%q,revision=%q}" $labels.namespace $labels.revision -}}
+            The budget {{ $labels.budget }} has no room for all the pods that
+            {{ $labels.namespace }}/{{ $labels.revision }} wants.
+            {{- range query (print "min(burstscale_unmet_pods" $of ") > 0") }} It needs {{ .Value }} more.{{ end }}
           runbook_url: docs/guides/runbooks.md#revisionoverbudget
 
       - alert: BudgetExceeded

@@ -13,6 +13,7 @@ mod intake;
 pub mod memory;
 mod observed;
 pub mod policy;
+pub mod remedy;
 pub mod sample;
 pub mod scaling;
 pub mod settings;

@@ -162,7 +162,7 @@ fn write_text(out: &mut impl Write, replayed: &Replayed) -> io::Result<()> {
             or_dash(it.map(|it| it.excess_burst_capacity)),
             or_dash(it.map(|_| output::mode(decision.proxy_mode))),
             or_dash(states.into_iter().find(|(_, holds)| *holds).map(|(state, _)| state)),
-            or_dash(it.and_then(|it| it.negative_ebc_cause).map(Cause::name)),
+            or_dash(it.and_then(|it| it.cause()).map(Cause::name)),
             format!("{id}{}", instead_of.unwrap_or_default()),
         ],
     )

@@ -85,15 +85,18 @@ fn read(item: Value, cluster: &Arc<AutoscalerConfig>) -> Result<RevisionConfig> 
 
     let mut written = table.text_map("annotations").context("annotations")?;
     // In a cluster these are annotations, so that is how they are checked and recorded.
+    let mut own_keys = Vec::new();
     for key in ANNOTATION_KEYS {
         if let Some(json) = table.json(key)? {
             ensure!(written.insert(key.to_owned(), json).is_none(), "{key}: also among the annotations");
+            own_keys.push(key);
         }
     }
-    let (annotations, mut unknown_keys) = Annotations::pick(&written, Prefix::Optional);
+    let (mut annotations, mut unknown_keys) = Annotations::pick(&written, Prefix::Optional);
     if let Some(unknown) = unknown_keys.pop() {
         return Err(unknown).context("annotations");
     }
+    annotations.mark_as_keys(&own_keys);
     let load_key = table.first_set(&["load-metrics", "measure-load"]);
     let keys = RevisionKeys::read(&mut table)?;
     let preset = keys.preset;
@@ -105,8 +108,8 @@ fn read(item: Value, cluster: &Arc<AutoscalerConfig>) -> Result<RevisionConfig> 
         server.readiness_path.get_or_insert_with(|| "/health".to_owned());
     }
     let spec = keys.spec(source, cluster, annotations).map_err(|invalid| {
-        match invalid.key.contains(['[', '.']) && !invalid.key.contains('/') {
-            // The invalid value is a part of a key of the revision itself, such as `signals[0].target`.
+        match own_keys.iter().any(|key| invalid.key.starts_with(key)) {
+            // The invalid value is a key of the revision itself, or a part of one such as `signals[0].target`.
             true => anyhow!(invalid),
             false => anyhow!(invalid).context("annotations"),
         }

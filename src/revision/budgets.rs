@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::occupancy::Occupancy;
 use super::{Registry, Revision};
-use crate::autoscaler::budget::{MemberId, Pool};
+use crate::autoscaler::budget::{MemberId, Pool, Room};
 use crate::autoscaler::scaling::{Activity, Claim};
 use crate::autoscaler::settings::Settings;
 use crate::autoscaler::time::Second;
@@ -43,6 +43,12 @@ impl Budgets {
 
     fn pool(&self, name: &str) -> SharedPool {
         self.pools.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(Pool::new(0).into())).clone()
+    }
+
+    /// How the budget that `settings` name stands for `revision`.
+    pub fn room(&self, revision: &Revision, settings: &Settings) -> Option<Room> {
+        let pool = self.pools.lock().get(&settings.budget.as_ref()?.name)?.clone();
+        Some(pool.lock().room(|occupancy| occupancy.is_of(revision)))
     }
 
     pub fn usage(&self) -> Vec<Usage> {

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::autoscaler::scaling::{Assessment, Cause, Decision, Limit, LimitKind, SignalCount};
+use super::{Spec, remedies};
+use crate::autoscaler::budget::Room;
+use crate::autoscaler::remedy::Situation;
+use crate::autoscaler::scaling::{Assessment, Cause, Decision, Limit, LimitKind, Need, SignalCount};
 use crate::autoscaler::settings::{BurstCapacity, Pause, Settings};
 use crate::autoscaler::time::format_duration;
 
@@ -12,9 +15,9 @@ pub struct Explanation {
     pub warnings: Vec<String>,
     /// How the EBC comes about.
     pub sum: Option<String>,
-    /// Why the EBC is negative.
+    /// Why the EBC is negative, or the pods are overloaded.
     pub cause: Option<String>,
-    /// What would make the EBC 0 or more; any one remedy will do.
+    /// What would meet the demand, or make the EBC 0 or more. Each remedy stands alone.
     pub remedies: Vec<String>,
     /// How the desired count comes about, step by step.
     pub count: Vec<String>,
@@ -22,13 +25,19 @@ pub struct Explanation {
 
 impl Explanation {
     /// `likely_error` is the latest reason why the load could not be read.
-    pub fn of(decision: Option<&Decision>, settings: &Settings, likely_error: Option<String>) -> Self {
+    pub fn of(
+        decision: Option<&Decision>,
+        spec: &Spec,
+        room: Option<Room>,
+        likely_error: Option<String>,
+    ) -> Self {
         let because = likely_error.map(|likely_error| format!(" ({likely_error})")).unwrap_or_default();
         let Some(decision) = decision else {
             let warning = format!("No pod has answered yet{because}, so nothing has been decided.");
             return Self { warnings: vec![warning], ..Self::default() };
         };
-        let load = decision.assessment.as_ref();
+        let (load, settings) = (decision.assessment.as_ref(), &spec.settings);
+        let situation = &Situation { decision, definition: &spec.definition, settings, room };
         let warnings = [
             (decision.stale && decision.ready_pods == 0, format!("Stale: no pod is ready{because}. Desired pods will not fall until one is.")),
             (decision.stale && decision.ready_pods > 0, format!("Stale: too few pods answer{because}. The load is the last that could be read, and desired pods will not fall.")),
@@ -43,10 +52,11 @@ impl Explanation {
                 .chain(decision.reason.as_ref().and_then(|it| it.warning()))
                 .chain(decision.paused.map(Self::of_pause))
                 .chain(denial(decision, settings))
+                .chain(load.and_then(|load| unnamed_cap(load, situation)))
                 .collect(),
             sum: load.map(|load| sum(decision, load, settings)),
-            cause: load.and_then(|load| Some(cause(load.negative_ebc_cause?, decision, load, settings))),
-            remedies: load.map(|load| remedies(decision, load, settings)).unwrap_or_default(),
+            cause: load.and_then(|load| Some(cause(load.cause()?, load, situation))),
+            remedies: situation.remedies().iter().map(|it| remedies::describe(it, situation)).collect(),
             count: count(decision, settings),
         }
     }
@@ -86,7 +96,20 @@ impl Explanation {
 
 fn denial(decision: &Decision, settings: &Settings) -> Option<String> {
     let (denied, budget) = decision.denied_pods.filter(|&denied| denied > 0).zip(settings.budget.as_ref())?;
-    Some(format!("It wants {} more than the budget {} has room for.", pods(denied), budget.name))
+    // The denied pods may be wanted for a queue.
+    let more = match decision.assessment.filter(|load| load.has_queue).map(|load| load.unmet_pods) {
+        None => format!("{} more", pods(denied)),
+        Some(Some(unmet @ 1..)) => format!("{} more", pods(unmet)),
+        Some(_) => "more pods".to_owned(),
+    };
+    Some(format!("It wants {more} than the budget {} has room for.", budget.name))
+}
+
+/// A max-scale that leaves pods unmet, unless the cause names it.
+fn unnamed_cap(load: &Assessment, situation: &Situation) -> Option<String> {
+    let is_named = matches!(load.cause(), Some(Cause::AtMaxScale | Cause::Overloaded));
+    let is_by_another = situation.decision.paused.is_some() || situation.decision.denied_pods > Some(0);
+    (load.unmet_pods > Some(0) && !is_named && !is_by_another).then(|| shortfall(load, situation))
 }
 
 fn sum(decision: &Decision, load: &Assessment, settings: &Settings) -> String {
@@ -109,21 +132,18 @@ fn sum(decision: &Decision, load: &Assessment, settings: &Settings) -> String {
     }
 }
 
-fn cause(cause: Cause, decision: &Decision, load: &Assessment, settings: &Settings) -> String {
+fn cause(cause: Cause, load: &Assessment, situation: &Situation) -> String {
+    let Situation { decision, settings, .. } = *situation;
     let (ready, capacity) = (decision.ready_pods, settings.capacity(decision.ready_pods));
     let (panic, stable) = (load_number(load.panic_load), load_number(load.stable_load));
     match cause {
         Cause::Activating => "The first pod is starting, and requests wait for it.".to_owned(),
-        Cause::Overloaded if load.panic_load > capacity => format!("A load of {panic} is more than the {} that {} can carry, so requests are queueing.", number(capacity), pods(ready)),
+        Cause::Overloaded if load.panic_load > capacity => format!("A load of {panic} is more than the {} that {} can carry, so requests are queueing. {}", number(capacity), pods(ready), shortfall(load, situation)),
         Cause::Overloaded => "The pods' hard limit is full or nearly so, and more requests may be waiting unseen in the activator.".to_owned(),
         Cause::AlwaysProxy => "TBC −1 keeps the activator in the path on purpose.".to_owned(),
         Cause::ScaledToZero => "There is no pod, and none is wanted. The activator takes the first request.".to_owned(),
-        Cause::AtMaxScale => match schedules_cap(decision, settings) {
-            Some(cap) => format!("The load calls for {}, and a schedule's max-scale is {cap}.", pods(load.needed_pods)),
-            None => format!("The load calls for {}, and max-scale is {}.", pods(load.needed_pods), settings.max_scale.unwrap_or(0)),
-        },
-        Cause::OverBudget => format!("Its budget leaves it {}, since other members have the rest. Whatever its priority, they keep their min-scale, and all their pods while they are paused or they or their signals are stale.", pods(decision.desired_pods)),
-        Cause::Paused => format!("The load calls for {}, and it is paused at {}.", pods(load.needed_pods), decision.desired_pods),
+        Cause::AtMaxScale | Cause::Paused => shortfall(load, situation),
+        Cause::OverBudget => format!("Its budget leaves it {}. {}", pods(decision.desired_pods), budget(situation)),
         Cause::PodsNotReady => format!("Only {ready} of the {} desired pods are ready.", decision.desired_pods),
         Cause::Burst => format!("A burst is using the spare capacity: the load is {panic} now, against {stable} over the stable window."),
         Cause::BySettings => format!(
@@ -134,51 +154,55 @@ fn cause(cause: Cause, decision: &Decision, load: &Assessment, settings: &Settin
     }
 }
 
-/// A schedule's max-scale, unless the revision's own is as low.
-fn schedules_cap(decision: &Decision, settings: &Settings) -> Option<u32> {
-    decision.scheduled.max_scale.filter(|&cap| settings.max_scale.is_none_or(|max| cap < max))
+/// What calls for how many pods, and what allows fewer.
+fn shortfall(load: &Assessment, situation: &Situation) -> String {
+    let Situation { decision, settings, .. } = *situation;
+    let Some(need) = load.need else {
+        return "The samples do not tell how much of that load is the queue, so the pods that it needs are unknown.".to_owned();
+    };
+    let (demand, desired) = (demand(need, load, decision), decision.desired_pods);
+    let schedules_cap =
+        decision.scheduled.max_scale.filter(|&cap| settings.max_scale.is_none_or(|max| cap < max));
+    match schedules_cap {
+        _ if load.unmet_pods == Some(0) => format!("{demand}."),
+        _ if decision.denied_pods > Some(0) => {
+            format!("{demand}, and its budget leaves it {desired}. {}", budget(situation))
+        }
+        _ if decision.paused.is_some() => format!("{demand}, and it is paused at {desired}."),
+        Some(cap) => format!("{demand}, and a schedule's max-scale is {cap}."),
+        None => format!("{demand}, and max-scale is {}.", settings.max_scale.unwrap_or(0)),
+    }
 }
 
-fn remedies(decision: &Decision, load: &Assessment, settings: &Settings) -> Vec<String> {
-    // No setting makes the first pod start sooner.
-    if matches!(load.negative_ebc_cause, None | Some(Cause::Activating)) {
-        return Vec::new();
+fn demand(need: Need, load: &Assessment, decision: &Decision) -> String {
+    let subject = match decision.signals.iter().find(|signal| need.is_by_signal && signal.pods == need.pods) {
+        Some(signal) => format!("The signal {}", signal.name),
+        None if load.has_queue => format!(
+            "Without the queue, the load is about {}, which",
+            number((need.load * 10.0).round() / 10.0)
+        ),
+        None => "The load".to_owned(),
+    };
+    format!("{subject} calls for {}", pods(need.pods))
+}
+
+/// Where the rest of a budget is.
+fn budget(&Situation { decision, settings, room, .. }: &Situation) -> String {
+    let Some((membership, Room { size, others_take, .. })) = settings.budget.as_ref().zip(room) else {
+        return "The budget's other pods are not known yet.".to_owned();
+    };
+    let (name, per_pod) = (&membership.name, membership.per_pod);
+    let with_one_more = (u64::from(decision.desired_pods) + 1) * u64::from(per_pod);
+    let terms = format!("The size of {name} is {size}, and each pod takes {per_pod}.");
+    match others_take {
+        _ if others_take.saturating_add(with_one_more) <= size.into() => format!(
+            "{terms} Its free room is not granted yet: a pod counts until it has ended, and members take turns."
+        ),
+        0 => format!("{terms} No other member takes any."),
+        _ => format!(
+            "{terms} Other members take {others_take}. Whatever its priority, they keep their min-scale, and all their pods while they are paused or they or their signals are stale."
+        ),
     }
-    let more_pods = load.pods_for_burst.map(|needed| {
-        let how = match settings.max_scale {
-            _ if needed <= decision.desired_pods => {
-                format!("desired is already {}, so it clears as pods become ready", decision.desired_pods)
-            }
-            _ if decision.paused.is_some() => "end the pause first".to_owned(),
-            _ if decision.denied_pods > Some(0) => {
-                let is_wanted = needed <= decision.desired_pods + decision.denied_pods.unwrap_or(0);
-                let keep = if is_wanted { String::new() } else { format!(", and set min-scale to {needed}") };
-                format!("raise its priority, or the size of its budget{keep}")
-            }
-            _ if schedules_cap(decision, settings).is_some_and(|cap| needed > cap) => {
-                format!("raise the schedule's max-scale to at least {needed}")
-            }
-            Some(max) if needed > max => {
-                let keep = if needed > load.recommended_pods {
-                    format!(", and set min-scale to {needed}")
-                } else {
-                    String::new()
-                };
-                format!("raise max-scale from {max} to at least {needed}{keep}")
-            }
-            // No utilization makes a load this small call for that many pods.
-            _ if load.stable_load < f64::from(needed) || decision.reason.is_some() => {
-                format!("set min-scale to {needed}")
-            }
-            _ => format!("set min-scale to {needed}, or lower target-utilization-percentage"),
-        };
-        format!("{} ready instead of {}: {how}.", pods(needed), decision.ready_pods)
-    });
-    let spare = (settings.capacity(decision.ready_pods) - load.panic_load).floor();
-    let lower_tbc = (spare >= 1.0).then(|| {
-        format!("A target-burst-capacity of {} or less, which guards against smaller bursts.", number(spare))
-    });
-    more_pods.into_iter().chain(lower_tbc).collect()
 }
 
 fn count(decision: &Decision, settings: &Settings) -> Vec<String> {
@@ -193,9 +217,20 @@ fn count(decision: &Decision, settings: &Settings) -> Vec<String> {
             } else {
                 "In panic"
             };
-            steps.push(format!("{kind}; it ends in {} unless load extends it.", format_duration(left)));
+            let when = if left == 0 {
+                "at the next decision".to_owned()
+            } else {
+                format!("in {}", format_duration(left))
+            };
+            steps.push(format!("{kind}; it ends {when} unless load extends it."));
             steps.push(calls_for("panic", load.panic_load, load.raw_panic_pods, settings));
         }
+    }
+    if decision.reason.is_none() && decision.assessment.is_some_and(|load| load.has_queue) {
+        steps.push(
+            "The policy counts waiting requests as load, so it may ask for more pods than the work needs."
+                .to_owned(),
+        );
     }
     steps.extend(decision.signals.iter().map(signal));
     steps.extend(decision.limits.iter().map(|it| limit(it, decision)));
@@ -254,10 +289,11 @@ fn limit(limit: &Limit, decision: &Decision) -> String {
         LimitKind::InvalidSettings => ("An invalid setting", "holds it at"),
         LimitKind::NoData => ("Having no data", "holds it at"),
     };
-    let left = limit
-        .remaining_seconds
-        .map(|left| format!(" for another {}", format_duration(left)))
-        .unwrap_or_default();
+    let left = match limit.remaining_seconds {
+        None => String::new(),
+        Some(0) => " until the next decision".to_owned(),
+        Some(left) => format!(" for another {}", format_duration(left)),
+    };
     format!("{subject} {verb} {}{left}.", limit.to)
 }
 
@@ -266,7 +302,7 @@ pub fn pods(count: u32) -> String {
 }
 
 /// To two decimals at most, with a real minus sign.
-fn number(value: f64) -> String {
+pub(super) fn number(value: f64) -> String {
     // Adding 0 turns -0 into 0.
     ((value * 100.0).round() / 100.0 + 0.0).to_string().replace('-', "−")
 }
@@ -279,12 +315,73 @@ fn load_number(load: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::autoscaler::Input;
+    use crate::autoscaler::settings::tests::definition;
+    use crate::autoscaler::signal::Reading;
     use crate::autoscaler::tests::existing;
+    use crate::autoscaler::time::Second;
+    use crate::revision::Source;
 
     fn explain(annotations: &str, ready_pods: u32, concurrency: f64) -> Explanation {
         let mut scenario = existing(annotations, ready_pods);
         scenario.until(8, None);
-        Explanation::of(Some(&scenario.until(10, concurrency)), scenario.autoscaler.settings(), None)
+        Explanation::of(Some(&scenario.until(10, concurrency)), &spec(annotations), None, None)
+    }
+
+    fn spec(annotations: &str) -> Spec {
+        Spec::new(Source::Endpoints, definition("", annotations, 0)).unwrap()
+    }
+
+    #[test]
+    fn a_budget_is_blamed_on_other_members_only_if_they_take_some() {
+        let mut scenario = existing("budget=gpus", 3);
+        scenario.seen.grant = Some(3);
+        let decision = scenario.until(100, 290.0);
+        let explain = |size, others_take| {
+            let room = Room { size, others_take, others_want: others_take };
+            Explanation::of(Some(&decision), &spec("budget=gpus"), Some(room), None)
+        };
+        let (alone, shared) = (explain(3, 0), explain(7, 4));
+        assert!(
+            alone
+                .cause
+                .unwrap()
+                .ends_with("The size of gpus is 3, and each pod takes 1. No other member takes any.")
+        );
+        assert!(shared.cause.unwrap().contains("Other members take 4."));
+        assert!(shared.remedies[0].ends_with("raise the size of the budget gpus from 7 to at least 9."));
+    }
+
+    #[test]
+    fn a_signals_demand_is_not_blamed_on_the_load() {
+        for tbc in [0, 211] {
+            let annotations = format!(
+                r#"max-scale=2 target-burst-capacity={tbc} signals={{"name":"jobs","query":"q","target":1}}"#
+            );
+            let mut scenario = existing(&annotations, 2);
+            let reading = Reading { name: "jobs".into(), total: Some(9.0), stale: false };
+            scenario.autoscaler.handle(Second(0), Input::Signals(&[reading]));
+            let words = Explanation::of(Some(&scenario.until(0, 1.0)), &spec(&annotations), None, None);
+            let said = Vec::from_iter(words.cause.into_iter().chain(words.warnings));
+            assert_eq!(said, ["The signal jobs calls for 9 pods, and max-scale is 2."]);
+        }
+    }
+
+    #[test]
+    fn an_overload_has_a_cause_and_a_remedy_with_tbc_0() {
+        let words = explain("target-burst-capacity=0 max-scale=1", 1, 150.0);
+        assert!(words.cause.unwrap().contains("requests are queueing"));
+        assert_eq!(
+            words.remedies,
+            ["To meet the demand, 3 pods ready instead of 1: raise max-scale from 1 to at least 3."]
+        );
+    }
+
+    #[test]
+    fn the_last_second_of_a_panic_is_not_told_as_0s() {
+        let steps =
+            Explanation::of(Some(&existing("", 8).until(60, 10.0)), &spec(""), None, None).count.join(" ");
+        assert!(steps.contains("it ends at the next decision") && !steps.contains(" 0s"), "{steps}");
     }
 
     #[test]
@@ -321,20 +418,16 @@ mod tests {
     fn remedies_name_the_pods_and_the_tbc_that_clear_it() {
         let remedies = explain("", 5, 300.0).remedies;
         assert!(
-            remedies[0].contains("set min-scale to 6") && remedies[1].contains("of 200 or less"),
+            remedies[0].contains("of 200 or less") && remedies[1].contains("set min-scale to 6"),
             "{remedies:?}"
         );
         assert!(explain("target-burst-capacity=200", 5, 300.0).remedies.is_empty());
         let capped = explain("max-scale=2", 2, 300.0).remedies;
         assert!(
-            capped.len() == 1 && capped[0].contains("raise max-scale from 2 to at least 6"),
+            capped[0].ends_with("from 2 to at least 5.")
+                && capped[1].ends_with("at least 6, and set min-scale to 6."),
             "{capped:?}"
         );
-    }
-
-    #[test]
-    fn a_lower_utilization_is_no_remedy_without_load() {
-        assert_eq!(explain("", 1, 0.0).remedies[0], "3 pods ready instead of 1: set min-scale to 3.");
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod occupancy;
 mod pods;
 pub mod ports;
 mod registry;
+mod remedies;
 mod route;
 mod shard;
 mod spec;

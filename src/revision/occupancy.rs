@@ -62,6 +62,10 @@ impl EarlierPods {
 }
 
 impl Occupancy {
+    pub fn is_of(&self, revision: &Revision) -> bool {
+        std::ptr::eq(self.revision.as_ptr(), revision)
+    }
+
     fn new(revision: &Arc<Revision>, state: State) -> Self {
         Self { revision: Arc::downgrade(revision), last: revision.pods().counts(), state }
     }

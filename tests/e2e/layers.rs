@@ -24,8 +24,10 @@ const LAYERS: [&str; 14] = [
 ];
 
 /// The same, for the parts of the core.
-const CORE_LAYERS: [&str; 10] =
-    ["budget", "signal", "policy", "demand", "scaling", "window", "sample", "settings", "calendar", "time"];
+const CORE_LAYERS: [&str; 11] = [
+    "remedy", "budget", "signal", "policy", "demand", "scaling", "window", "sample", "settings", "calendar",
+    "time",
+];
 
 /// The same, for the parts of the config.
 const CONFIG_LAYERS: [&str; 18] = [

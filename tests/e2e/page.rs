@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Answer, Browser, Daemon, Pod, config, revision};
+use crate::support::{Answer, Browser, Daemon, Pod, config, revision, with};
 
 const ROWS: &str = "#revisions tr";
 
@@ -92,4 +92,13 @@ async fn selected_text_does_not_keep_another_revision_from_being_shown() {
     browser.evaluate("getSelection().selectAllChildren(document.querySelector(arguments[0]))", "h2").await;
     browser.click("a[href='#shop/two']").await;
     browser.shows("h2", "shop/two").await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn an_overload_with_tbc_0_has_a_cause_and_a_colour() {
+    let pod = Pod::start(Answer::load(300.0)).await;
+    let app = with(revision("app", [&pod]), json!({"annotations": {"target-burst-capacity": 0}}));
+    let daemon = Daemon::run(&config([app])).await;
+    Browser::open(&daemon).await.shows("#revisions .grave", "overloaded").await;
 }

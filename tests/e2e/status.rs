@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Answer, ClosedPort, Daemon, Outcome, Pod, Scratch, assert_fields, burstscale, config, poll, revision,
+    with,
 };
 
 /// Runs on another thread, since the mock pods answer on this one.
@@ -147,4 +148,23 @@ async fn the_list_is_filtered_ordered_and_cut_as_asked() {
         assert_eq!(response.status(), 400, "{query}");
         assert_lines(&response.text().await.unwrap(), &[named]);
     }
+}
+
+#[tokio::test]
+async fn an_overload_with_tbc_0_has_a_cause_unmet_pods_and_a_remedy_for_each_bound() {
+    let pod = Pod::start(Answer::load(300.0)).await;
+    let keys = json!({"budget": "gpus", "annotations": {"target-burst-capacity": 0, "max-scale": 4}});
+    let budgets = json!({"budgets": [{"name": "gpus", "size": 2}]});
+    let daemon = Daemon::run(&with(config([with(revision("app", [&pod]), keys)]), budgets)).await;
+    let series = [("arriving_load", 300.0), ("needed_pods", 5.0), ("unmet_pods", 3.0)];
+    assert_eq!(daemon.reaches("app", &series).await.causes("app"), ["overloaded"]);
+
+    assert_lines(status(&daemon, &[]).await.text(), &["100 0 0 serve overloaded"]);
+    let explanation = [
+        "Cause: overloaded",
+        "No other member takes any.",
+        "raise max-scale from 4 to at least 5, and raise the size of the budget gpus from 2 to at least 5.",
+        "budget name: gpus budget",
+    ];
+    assert_lines(status(&daemon, &["shop/app"]).await.text(), &explanation);
 }

@@ -51,6 +51,8 @@ pub(super) struct Member {
     /// Until the member has made a claim, it keeps what it has.
     claim: Option<Claim>,
     peak: Delay,
+    /// The pods that a config must leave room for, although a pause or a schedule may allow fewer now.
+    min_scale: u32,
     pub share: Option<u32>,
     pub turn: Turn,
     pub progress_deadline: Duration,
@@ -78,6 +80,13 @@ impl Member {
         pods * u128::from(self.units_per_pod())
     }
 
+    /// The units that the member holds or is sure to get, and those that it would take if there were room.
+    pub fn takes_and_wants(&self) -> [u64; 2] {
+        let (claim, held) = (self.bid().claim, self.held().try_into().unwrap_or(u64::MAX));
+        let minimum = claim.minimum.max(self.min_scale);
+        [minimum, minimum.max(claim.wanted)].map(|pods| (u64::from(pods) * u64::from(self.per_pod)).max(held))
+    }
+
     pub fn bid(&self) -> Bid {
         let present = self.pods.asked_for;
         let claim = self.claim.unwrap_or(Claim { minimum: present, wanted: present, ..Claim::default() });
@@ -98,6 +107,7 @@ impl Member {
         self.peak.record(now, claim.wanted);
         let peak = self.peak.highest(now, settings.stable_window).map_or(claim.wanted, |(pods, _)| pods);
         self.claim = Some(Claim { wanted: peak, ..claim });
+        self.min_scale = settings.min_scale.max((!settings.enable_scale_to_zero).into());
         self.progress_deadline = settings.progress_deadline;
     }
 
@@ -122,6 +132,6 @@ impl Member {
     }
 
     pub fn retire(&mut self) {
-        (self.claim, self.grant, self.unconfirmed) = (None, 0, None);
+        (self.claim, self.grant, self.unconfirmed, self.min_scale) = (None, 0, None, 0);
     }
 }

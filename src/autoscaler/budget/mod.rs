@@ -38,6 +38,16 @@ const MAX_DIVISIONS_PER_SECOND: u32 = 8;
 /// Members are served in this order where nothing else tells them apart.
 pub type MemberId = u64;
 
+/// A budget as one of its members finds it, in the budget's units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub size: u32,
+    /// What the other members hold, or are sure to get.
+    pub others_take: u64,
+    /// What they would take if there were room.
+    pub others_want: u64,
+}
+
 /// `S` is where a member's pods are looked up. Methods that take `look` give it that, and drop a member for which it
 /// has no answer.
 pub struct Pool<S> {
@@ -77,6 +87,16 @@ impl<S> Pool<S> {
 
     pub fn used(&self) -> u64 {
         self.used.try_into().unwrap_or(u64::MAX)
+    }
+
+    pub fn room(&self, is_asking: impl Fn(&S) -> bool) -> Room {
+        let mut room = Room { size: self.size, others_take: 0, others_want: 0 };
+        for (member, _) in self.members.values().filter(|(_, source)| !is_asking(source)) {
+            let [takes, wants] = member.takes_and_wants();
+            room.others_take = room.others_take.saturating_add(takes);
+            room.others_want = room.others_want.saturating_add(wants);
+        }
+        room
     }
 
     pub fn is_empty(&self) -> bool {

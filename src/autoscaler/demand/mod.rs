@@ -3,12 +3,14 @@
 //! Work is measured in the revision's metric, whose unit is called a seat here, as in Kubernetes' API Priority and
 //! Fairness. A pod has `capacity_per_pod` seats. They are a model's measure, and no limiter's permits.
 
+mod arriving;
 mod learned;
 mod queue;
 mod startup;
 
 use std::time::Duration;
 
+pub use arriving::ArrivingWork;
 pub use learned::Learned;
 pub use queue::Queue;
 

@@ -4,13 +4,13 @@ mod idle;
 mod memory;
 
 use super::Fact;
-use super::demand::Demand;
+use super::demand::{ArrivingWork, Demand};
 use super::memory::Watched;
 use super::observed::LoadTracker;
 use super::policy::{self, Policy, PolicyInput};
 use super::sample::Load;
 use super::scaling::{
-    Claim, Constraints, Count, Damping, Decision, LoadKind, LoadState, Observation, Recommendation,
+    Claim, Constraints, Count, Damping, Decision, Demanded, LoadKind, LoadState, Observation, Recommendation,
     SampleQuality, SignalCount, Start,
 };
 use super::settings::{PolicyName, Settings};
@@ -37,6 +37,7 @@ struct Running {
     loaded_at: Second,
     watched: Watched,
     demand: Demand,
+    arriving: ArrivingWork,
     tracker: LoadTracker,
     policies: Vec<PolicyState>,
     constraints: Constraints,
@@ -216,8 +217,12 @@ impl Engine {
     ) -> Option<Decision> {
         let (settings, running) = (&self.settings, self.running.as_mut()?);
         let seen = &Observation { grant: running.seen.grant, ..seen };
-        let Running { demand, tracker, policies, constraints, .. } = running;
-        let decision = constraints.decide(now, settings, seen, load_state, acting);
+        let Running { demand, arriving, tracker, policies, constraints, .. } = running;
+        let demanded = Demanded {
+            arriving: arriving.at(now, settings, load_state.load().unwrap_or_default()),
+            signal_pods: signals.iter().map(|signal| signal.pods).max().unwrap_or(0),
+        };
+        let decision = constraints.decide(now, settings, seen, load_state, acting, demanded);
         running.desired_pods = Some(decision.desired_pods);
         policies
             .iter_mut()
@@ -269,6 +274,7 @@ impl Running {
             loaded_at: now,
             watched: Watched { inherited_seconds: 0.0, since: now },
             demand: Demand::new(&seen),
+            arriving: ArrivingWork::default(),
             tracker: LoadTracker::default(),
             policies: Vec::new(),
             constraints: Constraints::start(now, settings, start, &seen),
@@ -311,6 +317,7 @@ impl Running {
             self.tracker.add(self.second, load);
         }
         if let Some(load) = self.unobserved.take().filter(|_| !self.seen.sample.stale) {
+            self.arriving.observe(self.second, settings, &self.seen, load);
             let tick = self.demand.observe(self.second, settings, &self.seen, load);
             self.policies
                 .iter_mut()

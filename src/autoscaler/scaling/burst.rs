@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::decision::pods;
-use super::{Assessment, Observation, Recommendation};
+use super::{Arriving, Assessment, Demanded, Need, Observation, Recommendation};
 use crate::autoscaler::settings::{BurstCapacity, Settings};
 use crate::autoscaler::window::Averages;
 
@@ -39,8 +39,6 @@ impl Cause {
 #[derive(Clone, Copy)]
 pub struct ConstrainedCount {
     pub recommended_pods: u32,
-    /// What a signal asks for, if that is more than the policy does.
-    pub signal_pods: u32,
     pub desired_pods: u32,
     pub activating: bool,
     /// A schedule's max-scale.
@@ -53,7 +51,8 @@ pub fn assess(
     seen: &Observation,
     load: Averages,
     wanted: &Recommendation,
-    ConstrainedCount { recommended_pods, signal_pods, desired_pods, activating, cap, denied_pods }: ConstrainedCount,
+    Demanded { arriving, signal_pods }: Demanded,
+    ConstrainedCount { recommended_pods, desired_pods, activating, cap, denied_pods }: ConstrainedCount,
 ) -> Assessment {
     let ready = seen.ready_pods;
     let excess_burst_capacity = excess(settings, ready, load.panic);
@@ -61,14 +60,19 @@ pub fn assess(
     let hides_a_queue = settings.container_concurrency > 0 && seen.sample.held_requests_unseen;
     let [raw_stable_pods, raw_panic_pods] =
         [load.stable, load.panic].map(|it| pods(settings.pods_at_target(it)));
-    // A policy with reasons of its own does not go by the target per pod.
-    let needed_pods = if wanted.reason.is_some() { wanted.pods } else { raw_stable_pods.max(raw_panic_pods) };
-    let needed_pods = needed_pods.max(signal_pods);
+    let is_full_unseen = hides_a_queue && load.panic >= NEARLY_FULL * capacity;
+    let is_overloaded = !activating && (load.panic > capacity || is_full_unseen);
+    // The arrivals that an unseen activator holds back or refuses are in no sample.
+    let arriving = if is_full_unseen { Arriving::Unknown } else { arriving };
+    let need = Need::of(settings, arriving, load, wanted, signal_pods);
+    let needed_pods = need.map_or(0, |need| need.pods);
     let (is_denied, is_paused) = (denied_pods > Some(0), settings.paused.is_some());
-    let is_capped = settings.cut_to_max_scale(cap.unwrap_or(u32::MAX)) < needed_pods;
+    let max_pods = settings.cut_to_max_scale(cap.unwrap_or(u32::MAX));
+    let is_capped = max_pods < needed_pods;
+    let allowed_pods = if is_denied || is_paused { desired_pods } else { max_pods };
     let causes = [
         (Cause::Activating, activating),
-        (Cause::Overloaded, load.panic > capacity || (hides_a_queue && load.panic >= NEARLY_FULL * capacity)),
+        (Cause::Overloaded, is_overloaded),
         (Cause::AlwaysProxy, settings.target_burst_capacity == BurstCapacity::Unlimited),
         (Cause::ScaledToZero, ready == 0 && desired_pods == 0 && !is_denied),
         (Cause::AtMaxScale, is_capped && !is_denied && !is_paused),
@@ -83,14 +87,18 @@ pub fn assess(
         panic_load: load.panic,
         raw_stable_pods,
         raw_panic_pods,
-        needed_pods,
+        has_queue: arriving != Arriving::AsMeasured,
+        need,
+        unmet_pods: (need.is_some() || allowed_pods == u32::MAX)
+            .then(|| needed_pods.saturating_sub(allowed_pods)),
+        is_overloaded,
         panic_mode: wanted.panic.is_some(),
         panic_after_start: wanted.panic.is_some_and(|panic| panic.after_start),
         panic_remaining_seconds: wanted.panic.map(|panic| panic.left.as_secs()),
         recommended_pods,
         excess_burst_capacity,
         negative_ebc_cause: (excess_burst_capacity < 0).then_some(cause),
-        pods_for_burst: pods_for_burst(settings, load.panic),
+        pods_for_burst: need.and_then(|need| pods_for_burst(settings, need.load)),
     }
 }
 

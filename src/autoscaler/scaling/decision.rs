@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Scheduled};
+use super::{Cause, Need, Scheduled};
 use crate::autoscaler::settings::Pause;
 use crate::autoscaler::time::Second;
 
@@ -84,8 +84,14 @@ pub struct Assessment {
     pub panic_load: f64,
     pub raw_stable_pods: u32,
     pub raw_panic_pods: u32,
-    /// The most that the load or a signal calls for, before any limit.
-    pub needed_pods: u32,
+    /// The loads include requests that waited for a seat.
+    pub has_queue: bool,
+    /// `None` while the arriving work cannot be told from its queue.
+    pub need: Option<Need>,
+    /// How many of the needed pods max-scale, a schedule, a pause or a budget do not allow.
+    pub unmet_pods: Option<u32>,
+    /// Requests wait for room, and not for the first pod. This can hold whatever the EBC.
+    pub is_overloaded: bool,
     pub panic_mode: bool,
     /// The panic is the one that guards a start, and no load has extended it.
     pub panic_after_start: bool,
@@ -94,8 +100,15 @@ pub struct Assessment {
     pub recommended_pods: u32,
     pub excess_burst_capacity: i64,
     pub negative_ebc_cause: Option<Cause>,
-    /// The fewest ready pods that make EBC ≥ 0 at this load; only when TBC > 0.
+    /// The fewest ready pods that make EBC ≥ 0 for the arriving work; only when TBC > 0 and `need` is known.
     pub pods_for_burst: Option<u32>,
+}
+
+impl Assessment {
+    /// The cause that people are shown. With TBC 0, EBC is never negative, and an overload must show all the same.
+    pub fn cause(&self) -> Option<Cause> {
+        self.negative_ebc_cause.or(self.is_overloaded.then_some(Cause::Overloaded))
+    }
 }
 
 /// The load itself, from which a history can be simulated.

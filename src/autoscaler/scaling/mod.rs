@@ -6,6 +6,7 @@ mod damping;
 mod decision;
 mod delay;
 mod lifecycle;
+mod need;
 mod observation;
 mod outage;
 mod panic;
@@ -14,10 +15,11 @@ mod steady;
 mod timetable;
 
 pub use burst::Cause;
-pub use constraints::{Activity, Claim, Constraints};
+pub use constraints::{Activity, Claim, Constraints, Demanded};
 pub use damping::{Damping, Panic, Recommendation};
 pub use decision::{Assessment, Count, Decision, Limit, LimitKind, ObservedLoad, Reason, SignalCount, pods};
 pub use delay::Delay;
+pub use need::{Arriving, Need};
 pub use observation::{
     LoadKind, LoadState, Observation, Origin, PodSource, RequestPath, SampleQuality, ScaleDownHolds,
     SignalState, Start,

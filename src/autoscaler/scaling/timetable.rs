@@ -13,6 +13,14 @@ const SECONDS_PER_DAY: i64 = 86_400;
 pub struct Scheduled {
     pub min_scale: Option<u32>,
     pub max_scale: Option<u32>,
+    /// A bit for each schedule that is open. There are at most 32.
+    open: u32,
+}
+
+impl Scheduled {
+    pub fn is_open(self, index: usize) -> bool {
+        self.open >> index & 1 == 1
+    }
 }
 
 /// What was last worked out of each schedule, since that takes a search through the calendar.
@@ -70,8 +78,9 @@ impl Timetable {
             Some(schedule.min_scale?.min(cap_at(from).unwrap_or(u32::MAX)))
         };
         let min_scale = all().filter_map(raise).max();
-        self.bounds =
-            Scheduled { min_scale, max_scale: cap_at(now).map(|cap| cap.max(min_scale.unwrap_or(0))) };
+        let max_scale = cap_at(now).map(|cap| cap.max(min_scale.unwrap_or(0)));
+        let open = self.entries.iter().rfold(0, |bits, entry| bits << 1 | u32::from(entry.is_open));
+        self.bounds = Scheduled { min_scale, max_scale, open };
         let changes_at =
             |entry: &Entry| if entry.is_open || entry.is_leading { entry.until } else { entry.until - lead };
         self.next_change = self.entries.iter().map(changes_at).min();

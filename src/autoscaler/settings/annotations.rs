@@ -28,6 +28,8 @@ struct Annotation {
     key: String,
     value: String,
     dashed: bool,
+    /// It was written as a key of the revision in the config file.
+    is_a_key: bool,
 }
 
 impl Annotation {
@@ -57,6 +59,7 @@ impl Annotations {
                     key: key.clone(),
                     value: value.clone(),
                     dashed: known == name,
+                    is_a_key: false,
                 })),
                 // A workload in a cluster has further annotations under `burstscale/`.
                 None if domain == Some(OWN_DOMAIN) && prefix == Prefix::Optional => {
@@ -118,14 +121,37 @@ impl Annotations {
             UnknownKey::among(key, name, &Vec::from_iter(BTreeSet::from_iter(all)))
         })?;
         self.0.retain(|annotation| annotation.name != known);
-        self.0.push(Annotation { name: known, key: key.to_owned(), value: value.to_owned(), dashed: true });
+        self.0.push(Annotation {
+            name: known,
+            key: key.to_owned(),
+            value: value.to_owned(),
+            dashed: true,
+            is_a_key: false,
+        });
         Ok(())
     }
 
     pub fn set_default(&mut self, name: &'static str, value: &str) {
         if self.get(name).is_none() {
-            self.0.push(Annotation { name, key: name.to_owned(), value: value.to_owned(), dashed: true });
+            self.0.push(Annotation {
+                name,
+                key: name.to_owned(),
+                value: value.to_owned(),
+                dashed: true,
+                is_a_key: false,
+            });
         }
+    }
+
+    /// Notes that these annotations were written as keys of the revision itself.
+    pub fn mark_as_keys(&mut self, names: &[&str]) {
+        self.0.iter_mut().for_each(|annotation| annotation.is_a_key = names.contains(&annotation.name));
+    }
+
+    /// Where the annotation `name` was written, as `check` shows it.
+    pub(super) fn source(&self, name: &str) -> Option<String> {
+        let Annotation { key, is_a_key, .. } = self.0.iter().find(|annotation| annotation.name == name)?;
+        Some(if *is_a_key { key.clone() } else { format!("annotation {key}") })
     }
 
     pub fn remove(&mut self, name: &str) {

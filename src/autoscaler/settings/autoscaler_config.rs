@@ -24,7 +24,7 @@ pub struct AutoscalerConfig {
     /// `None` where no config is at hand, as for a recording or a manifest. Then any name passes.
     pub declared: Option<Arc<Declared>>,
     pub max_scale: Option<u32>,
-    max_scale_limit: Option<u32>,
+    pub max_scale_limit: Option<u32>,
     allow_zero_initial_scale: bool,
 }
 

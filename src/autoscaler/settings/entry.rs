@@ -110,8 +110,10 @@ impl<T> Entry<T> {
 
     /// Where [`Self::value`] comes from, as `check` shows it.
     pub fn source(&self, definition: &Definition) -> String {
-        match (self.written(definition), self.keys.cluster_key) {
-            (Some((key, _)), _) => format!("annotation {key}"),
+        let written =
+            self.keys.annotation.and_then(|annotation| definition.annotations.source(annotation.name));
+        match (written, self.keys.cluster_key) {
+            (Some(source), _) => source,
             (None, Some(key)) => definition.cluster.source(key),
             (None, None) => "default".to_owned(),
         }

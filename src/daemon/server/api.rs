@@ -45,13 +45,15 @@ pub struct ChangeEntry {
 }
 
 impl Detail {
-    fn of(revision: &Revision, registry: &Registry, now: Second) -> Self {
+    fn of(revision: &Revision, shared: &ServerState) -> Self {
+        let (registry, now) = (&shared.registry, shared.clock.now());
         let status = revision.status();
         let spec = status.decided_by.clone().unwrap_or_else(|| revision.spec());
         let decision = status.decision.as_ref();
         let assessment = decision.and_then(|decision| decision.assessment);
         let changes = status.history.changes.iter().rev();
-        let mut explanation = Explanation::of(decision, &spec.settings, status.likely_error());
+        let room = shared.budgets.room(revision, &spec.settings);
+        let mut explanation = Explanation::of(decision, &spec, room, status.likely_error());
         explanation.warnings.extend(status.signal_problems.iter().map(|(name, problem)| {
             format!(
                 "The signal {name} is stale ({problem}). Desired pods will not fall until it can be read."
@@ -158,7 +160,7 @@ pub async fn one(
 ) -> Response {
     let (id, registry) = (RevisionId::new(&namespace, &name).ok(), &shared.registry);
     if let Some(revision) = id.as_ref().and_then(|id| registry.get(id)) {
-        let mut detail = Detail::of(&revision, registry, shared.clock.now());
+        let mut detail = Detail::of(&revision, &shared);
         detail.explanation.warnings.extend(activator_warning(&shared, &revision));
         return Json(detail).into_response();
     }

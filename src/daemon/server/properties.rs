@@ -51,7 +51,7 @@ async fn extreme_settings_and_loads_give_finite_gauges_json_and_explanations() {
             autoscaler.handle(now, Input::Recorded(Fact::Sample(seen, Load::checked(load, load).ok())));
             autoscaler.handle(now, Input::SecondEnded);
             let decision = autoscaler.poll_decision().unwrap();
-            assert_finite(&(&decision, Explanation::of(Some(&decision), settings, None)));
+            assert_finite(&(&decision, Explanation::of(Some(&decision), &spec, None, None)));
             assert!(i32::try_from(decision.desired_pods).is_ok(), "no replica count: {decision:?}");
             let is_load_known = decision.assessment.is_some();
             status.note(decision, &spec);

@@ -36,6 +36,9 @@ pub struct Summary {
     pub target_per_pod: f64,
     pub container_concurrency: u32,
     pub pods_for_burst: Option<u32>,
+    pub arriving_load: Option<f64>,
+    pub needed_pods: Option<u32>,
+    pub unmet_pods: Option<u32>,
     pub panic_mode: Option<bool>,
     pub panic_after_start: Option<bool>,
     pub proxy_mode: Option<bool>,
@@ -87,7 +90,7 @@ impl Summary {
             action: spec.action,
             t,
             excess_burst_capacity: assessment.map(|it| it.excess_burst_capacity),
-            negative_ebc_cause: assessment.and_then(|it| it.negative_ebc_cause),
+            negative_ebc_cause: assessment.and_then(|it| it.cause()),
             target_burst_capacity: spec.settings.target_burst_capacity.value(),
             desired_pods: decision.map(|it| it.desired_pods),
             recommended_pods: assessment.map(|it| it.recommended_pods),
@@ -101,6 +104,9 @@ impl Summary {
             target_per_pod: spec.settings.target_per_pod,
             container_concurrency: spec.settings.container_concurrency,
             pods_for_burst: assessment.and_then(|it| it.pods_for_burst),
+            arriving_load: assessment.and_then(|it| Some(it.need?.load)),
+            needed_pods: assessment.and_then(|it| Some(it.need?.pods)),
+            unmet_pods: assessment.and_then(|it| it.unmet_pods),
             panic_mode: assessment.map(|it| it.panic_mode),
             panic_after_start: assessment.map(|it| it.panic_after_start),
             proxy_mode: decision.map(|it| it.proxy_mode),
@@ -142,10 +148,8 @@ impl Summary {
 
     /// Sorts what most needs an operator first.
     pub fn urgency(&self) -> (u8, i64) {
-        let overloaded = self.panic_load > self.capacity();
         let rank = match self.negative_ebc_cause {
             _ if self.stale => 1,
-            _ if overloaded && self.activating != Some(true) => 0,
             Some(Cause::Overloaded) => 0,
             _ if self.signals.iter().any(|it| it.stale) => 1,
             Some(

@@ -145,8 +145,8 @@ tests:
             exp_annotations:
               summary: A revision's settings keep the activator in its request path.
               description: >-
-                shop/app has every pod that it wants, but they spare less than its target burst capacity. 3 pods
-                would clear it.
+                shop/app has every pod that it wants, but they spare less than its target burst capacity. A lower one
+                would clear it, and so would 3 pods.
               runbook_url: docs/guides/runbooks.md#excessburstcapacitynegativebysettings
 
   - name: an idle revision with a pod raises nothing

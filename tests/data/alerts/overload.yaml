@@ -8,7 +8,8 @@ tests:
       - {series: 'burstscale_excess_burst_capacity{namespace="shop",revision="app",instance="a"}', values: 0x30}
       - {series: 'burstscale_target_burst_capacity{namespace="shop",revision="app",instance="a"}', values: 0x30}
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="a"}', values: 2x30}
-      - {series: 'burstscale_desired_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
+      - {series: 'burstscale_unmet_pods{namespace="shop",revision="app",instance="a"}', values: 3x30}
       - {series: 'burstscale_capacity_per_pod{namespace="shop",revision="app",instance="a"}', values: 10x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="a"}', values: 31.26x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="a"}', values: 0x30}
@@ -24,7 +25,8 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 31.3 on 2 ready pods that carry 10 each, and wants 5 pods.
+                shop/app has a load of 31.3 on 2 ready pods that carry 10 each. Without its queue, it needs 5 pods,
+                which is 3 more than it may have.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded
 
   - name: so it is with a target burst capacity of -1
@@ -33,7 +35,7 @@ tests:
       - {series: 'burstscale_excess_burst_capacity{namespace="shop",revision="app",instance="a"}', values: -1x30}
       - {series: 'burstscale_target_burst_capacity{namespace="shop",revision="app",instance="a"}', values: -1x30}
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="a"}', values: 2x30}
-      - {series: 'burstscale_desired_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
       - {series: 'burstscale_capacity_per_pod{namespace="shop",revision="app",instance="a"}', values: 10x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="a"}', values: 31.26x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="a"}', values: 0x30}
@@ -78,8 +80,8 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 19.5 on 2 ready pods that carry 10 each, and wants 3 pods. Requests that
-                an activator holds are unseen, so the real load may be far higher.
+                shop/app has a load of 19.5 on 2 ready pods that carry 10 each. How many pods it needs cannot be told.
+                Requests that an activator holds are unseen, so the real load may be far higher.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded
 
   - name: it is found without the series of the hard limit
@@ -169,7 +171,7 @@ tests:
     input_series:
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="a"}', values: 1x30}
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="a"}', values: 2x30}
-      - {series: 'burstscale_desired_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
       - {series: 'burstscale_capacity_per_pod{namespace="shop",revision="app",instance="a"}', values: 10x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="a"}', values: 31.26x30}
     promql_expr_test:
@@ -182,12 +184,12 @@ tests:
     interval: 1m
     input_series:
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="a"}', values: 2x30}
-      - {series: 'burstscale_desired_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
       - {series: 'burstscale_capacity_per_pod{namespace="shop",revision="app",instance="a"}', values: 10x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="a"}', values: 31.26x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="a"}', values: 0x30}
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="b",pod="b"}', values: 2x30}
-      - {series: 'burstscale_desired_pods{namespace="shop",revision="app",instance="b",pod="b"}', values: 5x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="b",pod="b"}', values: 5x30}
       - {series: 'burstscale_capacity_per_pod{namespace="shop",revision="app",instance="b",pod="b"}', values: 10x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="b",pod="b"}', values: 31.26x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="b",pod="b"}', values: 0x30}
@@ -199,20 +201,20 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 31.3 on 2 ready pods that carry 10 each, and wants 5 pods.
+                shop/app has a load of 31.3 on 2 ready pods that carry 10 each. Without its queue, it needs 5 pods.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded
 
   - name: a stale replica does not silence a fresh one
     interval: 1m
     input_series:
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="a"}', values: 2x30}
-      - {series: 'burstscale_desired_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="a"}', values: 5x30}
       - {series: 'burstscale_capacity_per_pod{namespace="shop",revision="app",instance="a"}', values: 10x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="a"}', values: 31.26x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="a"}', values: 0x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="b",pod="b"}', values: 1x30}
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="b",pod="b"}', values: 3x30}
-      - {series: 'burstscale_desired_pods{namespace="shop",revision="app",instance="b",pod="b"}', values: 5x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="b",pod="b"}', values: 5x30}
       - {series: 'burstscale_capacity_per_pod{namespace="shop",revision="app",instance="b",pod="b"}', values: 10x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="b",pod="b"}', values: 90x30}
     promql_expr_test:
@@ -228,5 +230,5 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 31.3 on 2 ready pods that carry 10 each, and wants 5 pods.
+                shop/app has a load of 31.3 on 2 ready pods that carry 10 each. Without its queue, it needs 5 pods.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded

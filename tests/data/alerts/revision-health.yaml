@@ -72,7 +72,8 @@ tests:
       - {series: 'burstscale_panic_mode{namespace="shop",revision="app",instance="a"}', values: 1x30}
       - {series: 'burstscale_panic_load{namespace="shop",revision="app",instance="a"}', values: 140x30}
       - {series: 'burstscale_ready_pods{namespace="shop",revision="app",instance="a"}', values: 2x30}
-      - {series: 'burstscale_recommended_pods{namespace="shop",revision="app",instance="a"}', values: 4x30}
+      - {series: 'burstscale_recommended_pods{namespace="shop",revision="app",instance="a"}', values: 40x30}
+      - {series: 'burstscale_needed_pods{namespace="shop",revision="app",instance="a"}', values: 4x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="a"}', values: 0x30}
       - {series: 'burstscale_panic_mode{namespace="shop",revision="app",instance="b",pod="b"}', values: 1x30}
       - {series: 'burstscale_stale{namespace="shop",revision="app",instance="b",pod="b"}', values: 0x30}
@@ -88,7 +89,7 @@ tests:
             exp_annotations:
               summary: A revision stays in panic, and cannot scale down.
               description: >-
-                shop/app is still in panic, with a load of 140 on 2 ready pods. The load calls for 4 pods.
+                shop/app is still in panic, with a load of 140 on 2 ready pods. It needs 4 pods.
               runbook_url: docs/guides/runbooks.md#revisionpanicnotending
 
   - name: a panic that ends raises nothing

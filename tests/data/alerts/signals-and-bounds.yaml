@@ -53,7 +53,8 @@ tests:
   - name: pods that stay denied warn
     interval: 1m
     input_series:
-      - {series: 'burstscale_budget_denied_pods{namespace="shop",revision="app",instance="a",budget="gpus"}', values: 0 2x20}
+      - {series: 'burstscale_budget_denied_pods{namespace="shop",revision="app",instance="a",budget="gpus"}', values: 0 36x20}
+      - {series: 'burstscale_unmet_pods{namespace="shop",revision="app",instance="a"}', values: 0 2x20}
     alert_rule_test:
       - {alertname: RevisionOverBudget, eval_time: 15m, exp_alerts: []}
       - alertname: RevisionOverBudget
@@ -62,7 +63,7 @@ tests:
           - exp_labels: {severity: warning, namespace: shop, revision: app, budget: gpus}
             exp_annotations:
               summary: A revision wants more pods than its budget has room for.
-              description: shop/app lacks 2 pods, because other revisions have the rest of the budget gpus.
+              description: The budget gpus has no room for all the pods that shop/app wants. It needs 2 more.
               runbook_url: docs/guides/runbooks.md#revisionoverbudget
 
   - name: a full budget is silent, and an exceeded one warns

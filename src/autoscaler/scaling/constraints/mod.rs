@@ -11,10 +11,20 @@ use super::decision::Count;
 use super::lifecycle::Lifecycle;
 use super::outage::Outage;
 use super::timetable::Timetable;
-use super::{Decision, LimitKind, LoadState, Observation, Origin, PodSource, Recommendation, Start, burst};
+use super::{
+    Arriving, Decision, LimitKind, LoadState, Observation, Origin, PodSource, Recommendation, Start, burst,
+};
 use crate::autoscaler::settings::{BurstCapacity, Pause, Settings};
 use crate::autoscaler::time::Second;
 use crate::autoscaler::window::{Averages, Windows};
+
+/// What asks for pods, whichever policy acts.
+#[derive(Clone, Copy)]
+pub struct Demanded {
+    pub arriving: Arriving,
+    /// The largest of the signals' counts.
+    pub signal_pods: u32,
+}
 
 /// One revision's memory between decisions, whichever policy acts.
 #[derive(Clone, Debug)]
@@ -111,6 +121,7 @@ impl Constraints {
         seen: &Observation,
         load_state: LoadState,
         (wanted, mut count): (Recommendation, Count),
+        demanded: Demanded,
     ) -> Decision {
         let recommended_pods = count.pods;
         let paused_pods = self.paused_pods(settings, seen);
@@ -151,17 +162,9 @@ impl Constraints {
         let activating = self.lifecycle.is_activating(now, settings);
         let assessment = load_state.load().map(|load| {
             let cap = self.timetable.bounds.max_scale;
-            let signal_pods =
-                count.limits.iter().find(|it| it.limit == LimitKind::Signal).map_or(0, |it| it.to);
-            let outcome = ConstrainedCount {
-                recommended_pods,
-                signal_pods,
-                desired_pods: count.pods,
-                activating,
-                cap,
-                denied_pods,
-            };
-            burst::assess(settings, seen, load, &wanted, outcome)
+            let outcome =
+                ConstrainedCount { recommended_pods, desired_pods: count.pods, activating, cap, denied_pods };
+            burst::assess(settings, seen, load, &wanted, demanded, outcome)
         });
         if let Some(assessment) = &assessment {
             self.excess_burst_capacity = assessment.excess_burst_capacity;
