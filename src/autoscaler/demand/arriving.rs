@@ -208,3 +208,55 @@ impl QueueEpisode {
         now >= self.since + STANDING_SECONDS && recent < CHANGE * earlier && earlier < CHANGE * recent
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+    use crate::autoscaler::settings::tests::definition;
+
+    /// The arriving load after ten minutes of random arrivals at 30 seats, whose queue holds 300.
+    fn estimate(seed: u64, work: f64, mean_duration: f64, is_duration_fixed: bool) -> f64 {
+        const STEPS: u32 = 20;
+        let (mut rng, settings) = (fastrand::Rng::with_seed(seed), definition("", "", 10).resolve().unwrap());
+        let mut draw = |mean: f64| -mean * (1.0 - rng.f64()).ln();
+        let (seen, mut arriving) =
+            (Observation { ready_pods: 3, ..Observation::default() }, ArrivingWork::default());
+        let (mut ends, mut waiting, mut next_arrival) = (Vec::new(), VecDeque::new(), 0.0);
+        for second in 0..720 {
+            let rate = if second < 120 { 15.0 } else { work } / mean_duration;
+            let mut load = Load::default();
+            for step in 0..STEPS {
+                let now = f64::from(second) + f64::from(step) / f64::from(STEPS);
+                ends.retain(|&end| end > now + 0.5 / f64::from(STEPS));
+                while next_arrival <= now {
+                    (next_arrival, load.rps) = (next_arrival + draw(1.0 / rate), load.rps + 1.0);
+                    waiting.push_back(if is_duration_fixed { mean_duration } else { draw(mean_duration) });
+                }
+                waiting.truncate(300);
+                ends.extend(
+                    waiting.drain(..waiting.len().min(30 - ends.len())).map(|duration| now + duration),
+                );
+                load.concurrency += (ends.len() + waiting.len()) as f64 / f64::from(STEPS);
+            }
+            arriving.observe(Second(second.into()), &settings, &seen, load);
+        }
+        match arriving.at(Second(719), &settings, Averages::default()) {
+            Arriving::WithoutQueue(load) => load.panic,
+            other => panic!("seed {seed}: {other:?} for {work}"),
+        }
+    }
+
+    #[test]
+    fn random_arrivals_and_durations_are_estimated_without_bias() {
+        for (work, duration, is_fixed) in [(36.0, 1.0, true), (36.0, 1.0, false), (90.0, 5.0, false)] {
+            let ratios = Vec::from_iter((0..10).map(|seed| estimate(seed, work, duration, is_fixed) / work));
+            let mean = ratios.iter().sum::<f64>() / ratios.len() as f64;
+            assert!(
+                (mean - 1.0).abs() < 0.05 && ratios.iter().all(|it| (it - 1.0).abs() < 0.2),
+                "{ratios:?}"
+            );
+        }
+    }
+}
