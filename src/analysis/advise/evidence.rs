@@ -8,6 +8,7 @@ use super::Options;
 use super::history::{Exporter, RevisionHistory};
 use super::judge::Judged;
 use super::load::{self, Coverage, Load};
+use super::queues::{Queues, STANDING_SECONDS};
 use super::report::words;
 use crate::analysis::trace::length;
 
@@ -21,7 +22,7 @@ const USELESS: (f64, f64) = (2.0, 6.0);
 const NOTICEABLE_COLD_STARTS: f64 = 24.0;
 const NOTABLE_SHARE_WITH_QUEUES: f64 = 0.2;
 /// Fewer pod-hours a day than this are what a few cold starts leave behind.
-const NOTABLE_POD_HOURS: f64 = 6.0;
+pub const NOTABLE_POD_HOURS: f64 = 6.0;
 const HOUR: i64 = 3600;
 const DAY: i64 = 86_400;
 
@@ -51,10 +52,6 @@ impl fmt::Display for TooFewRequests {
     }
 }
 
-fn last_point(history: &RevisionHistory, is: impl Fn(f64) -> bool) -> Option<usize> {
-    history.load()?.values.iter().rposition(|it| it.is_some_and(&is))
-}
-
 pub fn check_history(history: &RevisionHistory, coverage: &Coverage, options: &Options) -> Result<()> {
     let mean_pods = load::mean_at(&history.ready_pods, 0..history.grid.points);
     let [known, gaps] = [coverage.known_seconds, coverage.gap_seconds].map(|it| length(it as f64));
@@ -74,15 +71,8 @@ pub fn check_history(history: &RevisionHistory, coverage: &Coverage, options: &O
         "its load is known for {known}, and --min-history is {}",
         length(options.min_history.as_secs_f64())
     );
-    let Some(last) = last_point(history, |load| load > 0.0) else {
+    if history.last_point(|load| load > 0.0).is_none() {
         bail!(TooFewRequests::new(format!("no request was seen in {known}"), history, 0));
-    };
-    // A split of the traffic leaves an older revision with requests, though perhaps not in every hour.
-    let (end, last_request) = (history.grid.last(), history.grid.time(last));
-    if history.succeeded_at.is_some_and(|since| end - last_request >= HOUR.max((end - since) / 2)) {
-        let since = words::date(last_request);
-        let why = format!("its service has a newer revision, and it has had no request since {since} UTC");
-        bail!(TooFewRequests::new(why, history, last + 1));
     }
     Ok(())
 }
@@ -127,21 +117,35 @@ fn misfit(judged: &Judged, (factor, slack): (f64, f64)) -> Option<String> {
     let [smooth, bursty] = judged.present.each(|it| it.pod_hours);
     let plausible = smooth.min(bursty) / factor - slack..=smooth.max(bursty) * factor + slack;
     let measured = words::number(judged.measured_pod_hours.filter(|it| !plausible.contains(it))?);
-    let simulated = judged.present.range(|it| words::number(it.pod_hours));
+    let simulated = words::range(&judged.present, |it| it.pod_hours, words::number);
     Some(format!("it had {measured} pod-hours a day, but its settings come to {simulated} in the simulation"))
 }
 
-pub fn doubts_of_model(judged: &Judged, load: &Load) -> impl Iterator<Item = String> + use<> {
+/// `is_shared` says that other revisions had some of the pods that the model is checked against.
+pub fn doubts_of_model(
+    judged: &Judged,
+    queues: &Queues,
+    is_shared: bool,
+) -> impl Iterator<Item = String> + use<> {
     let unlike = misfit(judged, DOUBTFUL).map(|misfit| {
-        words::sentence(&format!("{misfit}. Check the settings below before you rely on the gain"))
+        let others = if is_shared { " Its other revisions may have had other settings." } else { "" };
+        words::sentence(&format!("{misfit}.{others} Check the settings below before you rely on the gain"))
     });
-    let queues = (load.share_with_queues > NOTABLE_SHARE_WITH_QUEUES).then(|| {
+    let left_in = (queues.share_left_in() > NOTABLE_SHARE_WITH_QUEUES).then(|| {
         format!(
             "{:.0}% of its load came while its pods were full. That counts waiting as work, and overstates the pods it needs.",
-            load.share_with_queues * 100.0
+            queues.share_left_in() * 100.0
         )
     });
-    [unlike, queues].into_iter().flatten()
+    let is_notable = queues.assumed_seconds >= if judged.raises_max_scale() { 1 } else { STANDING_SECONDS };
+    let assumed = is_notable.then(|| {
+        format!(
+            "For {} its pods were full, and no series shows how much work was turned away. It may need more pods than \
+             these figures say, so run advise again once it has room.",
+            length(queues.assumed_seconds as f64)
+        )
+    });
+    [unlike, left_in, assumed].into_iter().flatten()
 }
 
 pub fn doubts_of_history(
@@ -151,7 +155,7 @@ pub fn doubts_of_history(
     let short = (coverage.known_seconds < DAY * 9 / 10).then(|| {
         "The history is less than a day, so it may lack the busiest or the quietest hours.".to_owned()
     });
-    let last_known = last_point(history, |_| true).map(|it| history.grid.time(it));
+    let last_known = history.last_point(|_| true).map(|it| history.grid.time(it));
     let old = last_known.filter(|it| history.grid.last() - it > HOUR).map(|time| {
         format!("Its load is unknown since {} UTC, so this is advice on the time before.", words::date(time))
     });

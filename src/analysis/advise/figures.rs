@@ -13,8 +13,8 @@ const MIN_POD_HOURS: f64 = 0.5;
 const MIN_ACTIVATOR_HOURS: f64 = 6.0;
 /// The share by which a cost may rise and still be the same.
 const SAME_COST: f64 = 0.03;
-/// In the ranking, this many delayed requests weigh as much as a pod-hour.
-pub const DELAYED_PER_POD_HOUR: f64 = 100.0;
+/// In a score, this many delayed requests weigh as much as a pod-hour.
+const DELAYED_PER_POD_HOUR: f64 = 100.0;
 
 /// The requests, cost and delays of one day.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -51,6 +51,11 @@ impl ByArrivals<Figures> {
         Self { smooth: before.smooth.less(&self.smooth), bursty: before.bursty.less(&self.bursty) }
     }
 
+    /// The delayed requests, under the arrivals that have fewer.
+    pub fn least_delayed(&self) -> f64 {
+        self.smooth.delayed.min(self.bursty.delayed)
+    }
+
     /// The worth of a gain in pod-hours, under the arrivals that gain less.
     pub fn score(&self) -> f64 {
         let [smooth, bursty] = self.each(|it| it.pod_hours + it.delayed / DELAYED_PER_POD_HOUR);
@@ -84,11 +89,16 @@ impl Goal {
         self.0.max(0.001)
     }
 
+    /// Whether a share of delayed requests that missed the goal has clearly fallen.
+    pub fn is_cure(self, was: f64, is: f64) -> bool {
+        was > self.0 && is <= was / 2.0 && was - is >= self.unit()
+    }
+
     fn gain(self, before: &Figures, after: &Figures, margin: f64) -> Option<Gain> {
         let (was, is, saved) = (before.delayed_share(), after.delayed_share(), before.less(after));
         if saved.dropped < 0.0 || is > self.aim().max(was + self.unit() / 10.0) {
             None
-        } else if !self.is_met(before) && is <= was / 2.0 && was - is >= self.unit() {
+        } else if self.is_cure(was, is) {
             Some(Gain::FewerDelays)
         } else if saved.pod_hours >= (margin * before.pod_hours).max(MIN_POD_HOURS) {
             Some(Gain::FewerPods)

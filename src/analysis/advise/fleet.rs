@@ -1,4 +1,4 @@
-//! Advice on every selected revision in a Prometheus, several revisions at a time.
+//! Advice on every selected service in a Prometheus, several at a time.
 
 use std::thread::available_parallelism;
 use std::time::Duration;
@@ -10,10 +10,11 @@ use tracing::info;
 use super::fetch::{FetchError, Reader, Server};
 use super::history::{DiscoveredRevision, Matcher, NAMINGS};
 use super::report::words;
+use super::service::{Revision, ServiceHistory};
 use super::{Advice, Given, Options, rank};
 use crate::config::PrometheusAccess;
 
-/// Each thread holds one revision's history and requests, so this bounds the memory.
+/// Each thread holds one service's history and requests, so this bounds the memory.
 const MAX_THREADS: usize = 16;
 
 /// Which revisions to advise on, and which of their history to read. An empty list keeps every revision.
@@ -58,7 +59,11 @@ impl Selection {
             && (self.revisions.is_empty() || self.revisions.iter().any(is_named))
     }
 
-    fn choose(&self, mut all: Vec<DiscoveredRevision>) -> Result<Vec<DiscoveredRevision>, FleetError> {
+    /// A revision's name chooses its whole service.
+    fn choose(
+        &self,
+        mut all: Vec<Vec<DiscoveredRevision>>,
+    ) -> Result<Vec<Vec<DiscoveredRevision>>, FleetError> {
         if all.is_empty() {
             return Err(FleetError::NoRevision(format!(
                 "found no revision from {} to {} UTC{}. It has none of {}. Knative exports its series only if its \
@@ -69,9 +74,11 @@ impl Selection {
                 Vec::from_iter(NAMINGS.iter().map(|it| it.presence_series[0])).join(", "),
             )));
         }
-        let (count, some) =
-            (all.len(), Vec::from_iter(all.iter().take(5).map(|it| it.name.to_string())).join(", "));
-        all.retain(|it| self.keeps(it));
+        let (count, some) = (
+            all.iter().flatten().count(),
+            Vec::from_iter(all.iter().take(5).map(|it| it[0].name.to_string())).join(", "),
+        );
+        all.retain(|service| service.iter().any(|it| self.keeps(it)));
         if all.is_empty() {
             let why =
                 format!("--namespace and --revision leave none of its {count} revisions, such as {some}");
@@ -89,7 +96,7 @@ pub struct Fleet<'a> {
 }
 
 impl Fleet<'_> {
-    /// Returns the advice, ranked. `progress` gets the number of revisions, and returns what to call after each.
+    /// Returns the advice, ranked. `progress` gets the number of services, and returns what to call after each.
     pub fn advise<P: Fn() + Sync>(
         &self,
         access: PrometheusAccess,
@@ -113,13 +120,13 @@ impl Fleet<'_> {
         let reader = Reader::new(server, labels.clone(), period, step.map(|it| it.as_secs() as i64));
         info!("looking for revisions in {}", self.url);
         let found = runtime.block_on(reader.find())?;
-        let latest = found.iter().map(|it| it.until).max().unwrap_or(period.1);
+        let latest = found.iter().map(|it| it[0].until).max().unwrap_or(period.1);
         let chosen = self.selection.choose(found)?;
         self.given.warn_if_unused(&chosen);
 
         let on_done = progress(chosen.len());
-        let advise = |found| {
-            let advice = self.advise_one(runtime, &reader, found, latest);
+        let advise = |revisions: &Vec<_>| {
+            let advice = self.advise_one(runtime, &reader, revisions, latest);
             on_done();
             advice
         };
@@ -137,9 +144,10 @@ impl Fleet<'_> {
         &self,
         runtime: &Runtime,
         reader: &Reader,
-        found: &DiscoveredRevision,
+        revisions: &[DiscoveredRevision],
         latest: i64,
     ) -> Result<Advice, FetchError> {
+        let found = &revisions[0];
         let too_thin =
             |why: String| Advice::too_thin(found.name.clone(), found.naming.exporter, words::sentence(&why));
         if found.until < latest {
@@ -148,13 +156,26 @@ impl Fleet<'_> {
                 "its series end before {until} UTC, so it is gone; --until looks back at it"
             )));
         }
-        match runtime.block_on(reader.read(found)) {
-            Ok(history) => Ok(Advice::of(found.name.clone(), history, self.given.of(found), self.options)),
-            // One revision's failed query is no reason to lose the advice on the others.
-            Err(error @ (FetchError::TooLarge(_) | FetchError::Refused(_) | FetchError::Partial(_))) => {
+        let grid = reader.grid(revisions);
+        let read = |found: &DiscoveredRevision, given| {
+            let history = runtime.block_on(reader.read(found, grid.step))?;
+            Revision::of(found.name.clone(), history, given, self.options)
+        };
+        let service = read(found, self.given.of_latest(found)).and_then(|latest| {
+            let mut service = ServiceHistory::new(latest, grid);
+            for other in &revisions[1..] {
+                service.add(read(other, self.given.of(other))?);
+            }
+            Ok(service)
+        });
+        match service.map_err(anyhow::Error::downcast) {
+            Ok(service) => Ok(Advice::of(service.join(), self.options)),
+            // One service's failed query is no reason to lose the advice on the others.
+            Err(Ok(error @ (FetchError::TooLarge(_) | FetchError::Refused(_) | FetchError::Partial(_)))) => {
                 Ok(too_thin(error.to_string()))
             }
-            Err(error) => Err(error),
+            Err(Ok(error)) => Err(error),
+            Err(Err(bad_settings)) => Ok(too_thin(format!("{bad_settings:#}"))),
         }
     }
 }

@@ -28,15 +28,22 @@ impl Given {
         }
     }
 
-    /// A Knative Service's manifest has the service's name, and stands for its revisions.
-    pub fn of(&self, found: &DiscoveredRevision) -> Option<&Definition> {
-        let named = |name: &String| self.own.get(&(found.name.namespace.clone(), name.clone()));
-        named(&found.name.revision).or_else(|| named(found.service.as_ref()?))
+    fn named(&self, found: &DiscoveredRevision, name: &str) -> Option<&Definition> {
+        self.own.get(&(found.name.namespace.clone(), name.to_owned()))
     }
 
-    pub fn warn_if_unused(&self, all: &[DiscoveredRevision]) {
+    pub fn of(&self, found: &DiscoveredRevision) -> Option<&Definition> {
+        self.named(found, &found.name.revision)
+    }
+
+    /// A Knative Service's manifest has the service's name, and stands for its latest revision.
+    pub fn of_latest(&self, found: &DiscoveredRevision) -> Option<&Definition> {
+        self.of(found).or_else(|| self.named(found, found.service.as_ref()?))
+    }
+
+    pub fn warn_if_unused(&self, services: &[Vec<DiscoveredRevision>]) {
         if let Some((namespace, name)) = self.own.keys().next()
-            && all.iter().all(|it| self.of(it).is_none())
+            && services.iter().flatten().all(|it| self.of_latest(it).is_none())
         {
             warn!(
                 "none of the given settings, such as those of {namespace}/{name}, is of a revision that was found; check their namespaces"

@@ -1,18 +1,16 @@
 //! From a revision's series to the steps whose load is known.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::history::{Column, Exporter, RevisionHistory};
-use crate::analysis::simulate::SoftLimit;
 use crate::analysis::trace::{Chosen, History, Micros, Series, Step};
-use crate::autoscaler::settings::{Metric, Settings};
+use crate::autoscaler::settings::Metric;
 
 const SECOND: i64 = 1_000_000;
-/// If a smaller share of the requests met no queue, they do not show how long the rest would have taken.
-const ENOUGH_UNQUEUED: f64 = 0.05;
 
 /// Which series were read, and for how much of the time they show the load.
 #[derive(Clone, Debug, Serialize)]
@@ -45,10 +43,6 @@ pub fn settle(history: &mut RevisionHistory) -> Coverage {
         }
     }
     let known = known_points(history);
-    let exists =
-        |point: &usize| at(&history.ready_pods, *point).is_some() || known.binary_search(point).is_ok();
-    let mut life = (0..history.grid.points).filter(exists);
-    let life = life.next().map_or(0, |first| life.next_back().unwrap_or(first) + 1 - first);
     let columns = [
         &history.concurrency,
         &history.rps,
@@ -67,8 +61,15 @@ pub fn settle(history: &mut RevisionHistory) -> Coverage {
         step_seconds: step,
         known_seconds: known.len() as i64 * step,
         idle_seconds: idle * step,
-        gap_seconds: (life - known.len()) as i64 * step,
+        gap_seconds: (life(history).len() - known.len()) as i64 * step,
     }
+}
+
+/// The points from the first to the last that has a load or a count of pods.
+pub fn life(history: &RevisionHistory) -> Range<usize> {
+    let exists = |point: &usize| at(&history.ready_pods, *point).is_some() || is_known(history, *point);
+    let mut points = (0..history.grid.points).filter(exists);
+    points.next().map_or(0..0, |first| first..points.next_back().unwrap_or(first) + 1)
 }
 
 pub fn at(column: &Option<Column>, point: usize) -> Option<f64> {
@@ -82,10 +83,18 @@ pub fn mean_at(column: &Option<Column>, points: impl IntoIterator<Item = usize>)
     (count > 0.0).then(|| sum / count)
 }
 
-fn known_points(history: &RevisionHistory) -> Vec<usize> {
-    let loads = Vec::from_iter([&history.concurrency, &history.rps].into_iter().flatten());
-    let is_known = |&point: &usize| !loads.is_empty() && loads.iter().all(|it| it.values[point].is_some());
-    (0..history.grid.points).filter(is_known).collect()
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_unstable_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
+fn is_known(history: &RevisionHistory, point: usize) -> bool {
+    let mut loads = [&history.concurrency, &history.rps].into_iter().flatten();
+    history.load().is_some() && loads.all(|it| it.values[point].is_some())
+}
+
+pub fn known_points(history: &RevisionHistory) -> Vec<usize> {
+    (0..history.grid.points).filter(|&point| is_known(history, point)).collect()
 }
 
 /// The steps whose load is known. Gaps are cut out, so the steps on both sides of one are neighbours.
@@ -94,63 +103,29 @@ pub struct Load {
     pub steps: Vec<Step>,
     /// Each step's point on the history's grid.
     pub points: Vec<usize>,
-    /// The share of the load that came while the pods were full, if its waiting could not be taken out.
-    pub share_with_queues: f64,
 }
 
 impl Load {
     /// `duration` is needed unless there is both a concurrency and a rate.
-    pub fn of(history: &RevisionHistory, settings: &Settings, duration: Option<Duration>) -> Result<Self> {
+    pub fn of(history: &RevisionHistory, duration: Option<Duration>) -> Result<Self> {
         let points = known_points(history);
-        let (mut concurrency, mut peak) = (history.concurrency.clone(), history.peak.clone());
-        let sum = |column, points: &[usize]| points.iter().filter_map(|&it| at(column, it)).sum::<f64>();
-        let mean_duration =
-            sum(&history.concurrency, &points) / sum(&history.rps, &points).max(f64::MIN_POSITIVE);
-        let soft_limit = SoftLimit::of(settings, mean_duration);
-        let (queued, unqueued): (Vec<_>, Vec<_>) =
-            points.iter().partition(|&&it| is_queued(history, soft_limit, it));
-        let mut share_with_queues =
-            sum(&history.concurrency, &queued) / sum(&history.concurrency, &points).max(1e-9);
-        // Time spent waiting is no work, and other settings would not have had it.
-        if let Some(concurrency) = &mut concurrency
-            && sum(&history.rps, &unqueued) > ENOUGH_UNQUEUED * sum(&history.rps, &points)
-        {
-            let typical = sum(&history.concurrency, &unqueued) / sum(&history.rps, &unqueued);
-            for &point in &queued {
-                let work = at(&history.rps, point).unwrap_or_default() * typical;
-                concurrency.values[point] = concurrency.values[point].map(|it| it.min(work));
-                peak.iter_mut().for_each(|it| it.values[point] = None);
-            }
-            share_with_queues = 0.0;
-        }
         let series = |column: Column| Series {
             name: column.series.to_owned(),
             points: (0..).map(|point| history.grid.time(point) * SECOND).zip(column.values).collect(),
         };
-        let peak = peak.filter(|peak| points.iter().any(|&it| peak.values[it].is_some()));
+        let peak = history.peak.clone().filter(|peak| points.iter().any(|&it| peak.values[it].is_some()));
         let chosen = Chosen {
-            concurrency: concurrency.map(series),
+            concurrency: history.concurrency.clone().map(series),
             rps: history.rps.clone().map(series),
             peak: peak.map(series),
         };
         let History { step, steps, .. } = History::of(chosen, duration)?;
-        Ok(Self { step, steps, points, share_with_queues })
+        Ok(Self { step, steps, points })
     }
 
     pub fn step_seconds(&self) -> f64 {
         self.step as f64 / SECOND as f64
     }
-}
-
-/// Whether the step's mean was more than its pods could run.
-fn is_queued(history: &RevisionHistory, soft_limit: SoftLimit, point: usize) -> bool {
-    let ready = [point.saturating_sub(1), point]
-        .into_iter()
-        .filter_map(|it| at(&history.ready_pods, it))
-        .reduce(f64::min);
-    ready
-        .zip(at(&history.concurrency, point))
-        .is_some_and(|(ready, load)| load > ready * f64::from(soft_limit.requests.get()))
 }
 
 pub fn concurrency(step: &Step) -> f64 {

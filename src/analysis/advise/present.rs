@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Options;
 use super::history::RevisionHistory;
-use super::load::at;
+use super::load::{at, median};
 use crate::analysis::changes::{POLICY, TBC, apply};
 use crate::autoscaler::settings::{Definition, Metric, Settings};
 
@@ -41,6 +41,7 @@ pub struct Fact {
     pub basis: Basis,
 }
 
+#[derive(Clone)]
 pub struct Present {
     pub definition: Definition,
     pub settings: Settings,
@@ -220,11 +221,6 @@ fn fixed_ebc(history: &RevisionHistory) -> Option<f64> {
     latest.all(|it| it == last).then_some(last)
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_unstable_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
-}
-
 /// The capacity that one more pod adds, between the two commonest pod counts.
 fn slope(sums: &[(u32, f64)]) -> Option<f64> {
     let mut by_pods = BTreeMap::<_, Vec<_>>::new();
@@ -248,7 +244,7 @@ fn bounds(history: &RevisionHistory, settings: &Settings) -> (Option<f64>, Optio
     let points = Vec::from_iter((0..history.grid.points).filter_map(of_point));
     let last_day = &points[points.len().saturating_sub((DAY / history.grid.step) as usize)..];
     let long = (HELD_FOR / history.grid.step).max(2) as usize;
-    let stood = |points: &[(f64, f64)], pods: f64, is_passed: fn(&f64, &f64) -> bool| {
+    let stood = |points: &[(f64, f64)], pods: f64, is_passed: &dyn Fn(&f64, &f64) -> bool| {
         points.split(|it| it.0 != pods || !is_passed(&it.1, &pods)).any(|run| run.len() >= long)
     };
     // A pod that restarts takes the count below min-scale for a moment.
@@ -256,11 +252,11 @@ fn bounds(history: &RevisionHistory, settings: &Settings) -> (Option<f64>, Optio
     counts.sort_unstable_by(f64::total_cmp);
     let fewest = counts.get(counts.len() / 200).copied();
     let most = points.iter().map(|it| it.0).reduce(f64::max);
+    // The goal policy has counts of its own, so only full pods show that it asked for more.
+    let is_kpa = settings.policy.name() == "kpa";
+    let share = if is_kpa { 1.0 } else { settings.target_utilization };
     (
-        // The goal policy keeps pods for reasons of its own.
-        fewest.filter(|&pods| {
-            pods == 0.0 || (settings.policy.name() == "kpa" && stood(last_day, pods, f64::lt))
-        }),
-        most.filter(|&pods| settings.policy.name() == "kpa" && stood(&points, pods, f64::gt)),
+        fewest.filter(|&pods| pods == 0.0 || (is_kpa && stood(last_day, pods, &f64::lt))),
+        most.filter(|&pods| stood(&points, pods, &|wanted, pods| (wanted * share).floor() > *pods)),
     )
 }

@@ -7,8 +7,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::figures::{Figures, Goal, MARGIN};
+use super::figures::{Figures, Gain, Goal, MARGIN};
 use super::load::{mean, scaled_on};
+use super::peaks::{Peak, PeakTest, Refused};
 use super::present::Present;
 use super::trial::Part;
 use crate::analysis::arrivals::Arrivals::{Bursty, Smooth};
@@ -83,23 +84,43 @@ struct Tried {
     figures: ByArrivals<Figures>,
     /// The loss under both arrivals, with a price on each change.
     loss: f64,
+    /// The peaks under the changes, once they have been found to make none worse.
+    peaks: Option<Vec<Peak>>,
 }
 
 struct Search<'a> {
     present: &'a Present,
     part: &'a Part,
+    peaks: &'a PeakTest<'a>,
     goal: Goal,
     /// The pod-hours a day that the loss is measured in.
     typical: f64,
     seen: Vec<Settings>,
     /// The present settings are first.
     all: Vec<Tried>,
+    /// What would have been the best, but for the peak that it makes worse.
+    refused: Vec<(Tried, Peak)>,
 }
 
 impl Search<'_> {
-    fn keep(&mut self, changes: Changes, figures: ByArrivals<Figures>) {
+    fn priced(&self, changes: Changes, figures: ByArrivals<Figures>) -> Tried {
         let loss = figures.each(|it| self.goal.loss(it, self.typical)).iter().sum::<f64>();
-        self.all.push(Tried { loss: loss * (1.0 + WORTHWHILE * changes.len() as f64), changes, figures });
+        Tried { loss: loss * (1.0 + WORTHWHILE * changes.len() as f64), changes, figures, peaks: None }
+    }
+
+    /// Returns the changes with their peaks, unless they make one worse.
+    fn spare_the_peaks(&mut self, tried: Tried) -> Option<Tried> {
+        if tried.peaks.is_some() {
+            return Some(tried);
+        }
+        let settings = settings_with(&tried.changes, &self.present.definition).ok()?;
+        match self.peaks.check(&settings).ok()? {
+            Ok(peaks) => Some(Tried { peaks: Some(peaks), ..tried }),
+            Err(peak) => {
+                self.refused.push((tried, peak));
+                None
+            }
+        }
     }
 
     /// The settings with the least loss. Among equals, they are the first that were tried.
@@ -121,26 +142,36 @@ impl Search<'_> {
     }
 
     fn attempt(&mut self, changes: Changes) {
-        if let Some(figures) = self.run(&changes) {
-            self.keep(changes, figures);
-        }
+        let Some(figures) = self.run(&changes) else { return };
+        let tried = self.priced(changes, figures);
+        // Only the best is built on, so the peaks of the others can wait until one is a finalist.
+        let kept = if tried.loss < self.best().loss { self.spare_the_peaks(tried) } else { Some(tried) };
+        self.all.extend(kept);
     }
 }
 
-/// What is clearly better than the present settings on `part`: the best, and then the best with fewer changes, in
-/// case the first was fitted too closely. `before` is what the present ones come to there.
-pub fn finalists(
+pub struct Found {
+    /// The best changes, and then the best with fewer, in case the first was fitted too closely. Each has its peaks.
+    pub finalists: Vec<(Changes, Vec<Peak>)>,
+    /// The largest further saving that a peak rules out.
+    pub refused: Option<Refused>,
+}
+
+/// What is clearly better than the present settings on `part`, and makes no peak worse. `before` is what the present
+/// ones come to there.
+pub fn search(
     present: &Present,
     steps: &[Step],
     part: &Part,
     before: ByArrivals<Figures>,
-) -> Vec<Changes> {
+    peaks: &PeakTest,
+) -> Found {
     let goal = Goal(present.settings.max_delayed);
     // The unit is at least one pod's day, or no cold start would ever be worth a pod.
     let typical = before.smooth.pod_hours.max(24.0);
-    let mut search =
-        Search { present, part, goal, typical, seen: vec![present.settings.clone()], all: Vec::new() };
-    search.keep(Changes::new(), before);
+    let (seen, all, refused) = (vec![present.settings.clone()], Vec::new(), Vec::new());
+    let mut search = Search { present, part, peaks, goal, typical, seen, all, refused };
+    search.all.push(search.priced(Changes::new(), before));
     for (key, values) in keys(present, &steps[part.steps.clone()], part) {
         let base = search.best().changes.clone();
         values
@@ -153,9 +184,18 @@ pub fn finalists(
         fewer.remove(key);
         search.attempt(fewer);
     }
-    let mut all = search.all;
+    let mut all = std::mem::take(&mut search.all);
     all.retain(|it| goal.gains(&before, &it.figures, MARGIN).is_some());
     all.sort_by(|a, b| a.loss.total_cmp(&b.loss));
-    let simpler = all.iter().find(|it| it.changes.len() < all[0].changes.len());
-    all.first().into_iter().chain(simpler).map(|it| it.changes.clone()).collect()
+    let mut all = all.into_iter();
+    let best = all.find_map(|it| search.spare_the_peaks(it));
+    let (count, to_beat) = best.as_ref().map_or((0, before), |it| (it.changes.len(), it.figures));
+    let simpler = all.filter(|it| it.changes.len() < count).find_map(|it| search.spare_the_peaks(it));
+
+    search.refused.retain(|it| goal.gains(&to_beat, &it.0.figures, MARGIN) == Some([Gain::FewerPods; 2]));
+    let refused = search.refused.into_iter().min_by(|a, b| a.0.loss.total_cmp(&b.0.loss));
+    Found {
+        finalists: best.into_iter().chain(simpler).filter_map(|it| Some((it.changes, it.peaks?))).collect(),
+        refused: refused.map(|(it, peak)| Refused::new(it.changes, &it.figures.gain_over(&to_beat), peak)),
+    }
 }

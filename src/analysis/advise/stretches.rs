@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::load::{concurrency, mean};
+use super::load::{Load, concurrency, mean};
 use crate::analysis::trace::Step;
 
 /// What one run of the `kpa` policy may cost, in units of one simulated second: about 20 ms.
@@ -20,6 +20,10 @@ const MIN_STRETCH_SECONDS: f64 = 900.0;
 const TYPICAL_STRETCH_SECONDS: f64 = 3600.0;
 /// The share of the blocks, after the very hardest, that count as hard.
 const HARD_SHARE: f64 = 0.12;
+/// A peak is counted for this many seconds before its moment, and after it.
+const AROUND_A_PEAK: (f64, f64) = (60.0, 240.0);
+/// The longest scale-down delay that is searched, which is what a peak's warm-up has to show.
+const MAX_PEAK_WARM_UP: f64 = 900.0;
 
 /// A stretch of the history to simulate. Its bounds are indexes of steps.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,7 +82,7 @@ impl Plan {
         let block = |at: usize| {
             let counted = edge(at)..edge(at + 1);
             Block {
-                rise: self.sharpest_rise(steps, counted.clone()),
+                rise: counted.clone().map(|at| self.rise(steps, at).1).fold(0.0, f64::max),
                 load: mean(&steps[counted.clone()], concurrency),
                 counted,
             }
@@ -100,13 +104,39 @@ impl Plan {
         taken.collect()
     }
 
-    /// The block's sharpest rise of the concurrency over the minute before, which is what pods have to catch up with.
-    fn sharpest_rise(&self, steps: &[Step], block: Range<usize>) -> f64 {
-        let rise = |at: usize| {
-            let before = &steps[at.saturating_sub(self.steps_in(60.0))..at.max(1)];
-            concurrency(&steps[at]).max(steps[at].peak.unwrap_or(0.0)) - mean(before, concurrency)
-        };
-        block.map(rise).fold(0.0, f64::max)
+    /// The minutes around the sharpest rise, the steepest for the load before it, and the busiest minute. A higher
+    /// min-scale matters most to a rise from few pods, which need not be the sharpest. `pod` is one pod's
+    /// concurrency, and `warm_up` that of the sample, in steps.
+    pub fn peaks(&self, load: &Load, pod: f64, warm_up: usize) -> Vec<Stretch> {
+        let (steps, minute) = (&load.steps, self.steps_in(60.0));
+        let mut best = [(0, f64::NEG_INFINITY); 3];
+        for at in 0..steps.len() {
+            let (before, rise) = self.rise(steps, at);
+            // The steps on both sides of a long gap are neighbours, but the load did not jump between them.
+            let follows_a_gap = load.points[at] - load.points[at.saturating_sub(minute)] > 5 * minute;
+            let rise = if follows_a_gap { 0.0 } else { rise };
+            for (best, height) in best.iter_mut().zip([rise, rise / (before + pod), before]) {
+                if height > best.1 {
+                    *best = (at, height);
+                }
+            }
+        }
+        let warm_up = warm_up.min(self.steps_in(MAX_PEAK_WARM_UP)).max(self.steps_in(self.memory));
+        let mut peaks = Vec::<Stretch>::new();
+        for (at, _) in best {
+            let start = at.saturating_sub(self.steps_in(AROUND_A_PEAK.0));
+            let counted = start..steps.len().min(at + self.steps_in(AROUND_A_PEAK.1));
+            if !peaks.iter().any(|it| it.counted.contains(&at)) {
+                peaks.push(Stretch { first: start.saturating_sub(warm_up), counted, weight: 1.0 });
+            }
+        }
+        peaks
+    }
+
+    /// The mean concurrency of the minute before a step, and the rise over it, which pods have to catch up with.
+    fn rise(&self, steps: &[Step], at: usize) -> (f64, f64) {
+        let before = mean(&steps[at.saturating_sub(self.steps_in(60.0))..at.max(1)], concurrency);
+        (before, concurrency(&steps[at]).max(steps[at].peak.unwrap_or(0.0)) - before)
     }
 }
 

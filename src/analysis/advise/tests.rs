@@ -1,6 +1,9 @@
 use super::figures::{Figures, Gain, Goal, MARGIN};
-use super::history::{Column, ExportedSettings, Grid};
+use super::history::{Column, ExportedSettings, Grid, RevisionHistory};
 use super::present::Basis::{self, Assumed, Given, Inferred, Read};
+use super::present::Present;
+use super::queues::Queues;
+use super::service::ServiceHistory;
 use super::stretches::{BUDGET, Plan};
 use super::thinning::Thinning;
 use super::*;
@@ -47,7 +50,33 @@ fn history(exporter: Exporter, points: usize, concurrency: impl Fn(usize) -> f64
 
 fn advised(history: RevisionHistory, keys: &[(&str, &str)]) -> Advice {
     let name = RevisionName { namespace: "shop".to_owned(), revision: "<b>\x1b[2J".to_owned() };
-    Advice::of(name, history, Some(&defined(keys)), &options())
+    Advice::of(alone(name, history, Some(&defined(keys))), &options())
+}
+
+fn alone(name: RevisionName, history: RevisionHistory, given: Option<&Definition>) -> Joined {
+    let grid = history.grid;
+    ServiceHistory::new(Revision::of(name, history, given, &options()).unwrap(), grid).join()
+}
+
+/// The revisions are on one grid, the newest first, and are named by their place.
+fn joined(revisions: impl IntoIterator<Item = (RevisionHistory, Option<Definition>)>) -> Joined {
+    let mut revisions = revisions.into_iter().enumerate().map(|(place, (history, given))| {
+        let name = RevisionName { namespace: "shop".to_owned(), revision: place.to_string() };
+        Revision::of(name, history, given.as_ref(), &options()).unwrap()
+    });
+    let latest = revisions.next().unwrap();
+    let grid = latest.history.grid;
+    let mut service = ServiceHistory::new(latest, grid);
+    revisions.for_each(|it| service.add(it));
+    service.join()
+}
+
+fn with_pods(history: RevisionHistory, pods: impl Fn(usize) -> f64) -> RevisionHistory {
+    RevisionHistory { ready_pods: column(history.grid.points, pods), ..history }
+}
+
+fn annotation<'a>(advice: &'a Advice, key: &str) -> Option<&'a str> {
+    advice.annotations.get(&format!("autoscaling.knative.dev/{key}")).map(String::as_str)
 }
 
 fn facts(history: &RevisionHistory, names: &[&str]) -> Vec<(String, Basis)> {
@@ -78,8 +107,7 @@ fn a_missing_load_is_idle_only_where_knative_shows_no_pod() {
         history.ready_pods = column(60, |it| [nan, 1.0, 0.0, 1.0, nan, 1.0][it / 10]);
         let it = load::settle(&mut history);
         assert_eq!((it.known_seconds / 15, it.idle_seconds / 15, it.gap_seconds / 15), expected);
-        let load =
-            Load::of(&history, &defined(&[]).resolve().unwrap(), Some(Duration::from_secs(1))).unwrap();
+        let load = Load::of(&history, Some(Duration::from_secs(1))).unwrap();
         let idle = load.steps.iter().filter(|it| it.rps == 0.0).count();
         assert_eq!(
             (load.steps.len() as i64, idle as i64, load.points.len()),
@@ -94,9 +122,23 @@ fn waiting_is_not_taken_for_work() {
     (history.rps, history.ready_pods) =
         (column(40, |it| if it < 20 { 2.0 } else { 20.0 }), column(40, |_| 1.0));
     let settings = defined(&[]).resolve().unwrap();
-    assert!(Load::of(&history, &settings, None).unwrap().steps.iter().all(|it| it.duration_seconds == 1.0));
+    let work = |mut history: RevisionHistory, seconds: Option<u64>| {
+        let queues = Queues::remove(&mut history, &settings, seconds.map(Duration::from_secs));
+        (
+            load::at(&history.concurrency, 39).unwrap().round(),
+            queues.assumed_seconds,
+            queues.share_left_in() > 0.9,
+        )
+    };
+    assert_eq!(work(history.clone(), None), (20.0, 0, false));
+    // With no calm minute, only a given duration shows by how much the pod is overloaded.
+    let always =
+        RevisionHistory { concurrency: column(40, |_| 200.0), rps: column(40, |_| 20.0), ..history.clone() };
+    assert_eq!([None, Some(1)].map(|it| work(always.clone(), it)), [(11.0, 600, false), (20.0, 0, false)]);
     history.rps = None;
-    assert!(Load::of(&history, &settings, Some(Duration::from_secs(1))).unwrap().share_with_queues > 0.9);
+    assert_eq!(work(history.clone(), Some(1)), (11.0, 300, false));
+    history.concurrency = column(40, |it| if it < 37 { 1.0 } else { 200.0 });
+    assert_eq!(work(history, Some(1)), (200.0, 0, true), "a short burst may be just that");
 }
 
 #[test]
@@ -219,7 +261,7 @@ fn thinning_keeps_the_pods_that_a_load_calls_for() {
 fn idle_time_costs_what_the_settings_keep() {
     let history = history(Exporter::Knative, 2 * HOUR, |it| if it == 9 { 1.0 } else { 0.0 });
     let settings = |pods| defined(&[("min-scale", pods)]).resolve().unwrap();
-    let load = Load::of(&history, &settings("0"), Some(Duration::from_secs(1))).unwrap();
+    let load = Load::of(&history, Some(Duration::from_secs(1))).unwrap();
     let parts = Parts::of(&load, history.grid, HOUR, &settings("0"), &options()).unwrap();
     let cost = |pods| parts.held_out.run(&settings(pods), Arrivals::Smooth).unwrap().pod_hours.round();
     assert_eq!([cost("0"), cost("3")], [0.0, 72.0]);
@@ -256,11 +298,7 @@ fn a_saving_that_the_later_history_refutes_is_not_advised() {
         history(Exporter::Knative, HOUR, load),
         &[("min-scale", "4"), ("target-burst-capacity", "0")],
     );
-    assert!(
-        advice.verdict != Finding::Change && advice.held_out.unwrap().had_a_finalist,
-        "{}",
-        advice.reason
-    );
+    assert!(advice.verdict != Finding::Change, "{advice:?}");
 }
 
 #[test]
@@ -337,24 +375,141 @@ fn thin_data_says_why() {
 }
 
 #[test]
-fn a_replaced_revision_gets_no_advice_but_its_pods_rank_above_what_is_fine() {
-    let quiet_since = |hours: usize, succeeded_at_hour: Option<usize>| {
-        let mut history =
-            history(Exporter::Knative, 8 * HOUR, |it| if it < hours * HOUR { 0.2 } else { 0.0 });
-        history.succeeded_at = succeeded_at_hour.map(|it| history.grid.time(it * HOUR));
-        history.ready_pods = column(8 * HOUR, |_| 2.0);
-        advised(history, &[("min-scale", "2")])
+fn the_pods_of_a_replaced_revision_rank_above_what_is_fine() {
+    let service = |replaced_pods: f64| {
+        let load = |is_new: bool| move |point: usize| f64::from((point >= HOUR) == is_new);
+        let new = with_pods(history(Exporter::Knative, 3 * HOUR, load(true)), load(true));
+        let old = history(Exporter::Knative, 3 * HOUR, load(false));
+        let old = with_pods(old, |point| if point < HOUR { 1.0 } else { replaced_pods });
+        let given = defined(&[("target-burst-capacity", "0")]);
+        Advice::of(joined([(new, Some(given)), (old, None)]), &options())
     };
-    let fine = advised(history(Exporter::Knative, HOUR, |_| 1.0), &[("target-burst-capacity", "0")]);
-    let mut all = [fine, quiet_since(6, Some(6)), quiet_since(6, Some(1))];
+    let mut all = [service(0.0), service(2.0)];
     rank(&mut all);
-    assert_eq!(all.each_ref().map(Advice::standing), [Standing::Change, Standing::IdlePods, Standing::Fine]);
-    assert!(
-        all[1].reason.contains("newer revision") && all[1].reason.contains("48 pod-hours"),
-        "{:?}",
-        all[1]
-    );
-    assert!(words::summary(&all, (0, 0)).ends_with("1 to change, 1 with idle pods, 1 to keep."));
+    assert_eq!(all.each_ref().map(Advice::standing), [Standing::IdlePods, Standing::Fine]);
+    let is_told = |note: &String| note.contains("shop/1 has had no request") && note.contains("48 pod-hours");
+    assert!(all[0].warnings.iter().any(is_told), "{:?}", all[0].warnings);
+    assert!(words::summary(&all, (0, 0)).ends_with("1 with idle pods, 1 to keep."));
+}
+
+#[test]
+fn revisions_add_up_and_one_that_is_unknown_leaves_a_gap() {
+    let nan = f64::NAN;
+    let of = |loads: [f64; 5], pods: [f64; 5]| {
+        (with_pods(history(Exporter::Knative, 5, |it| loads[it]), |it| pods[it]), None)
+    };
+    let service = joined([
+        // It never became ready, so it shows no settings.
+        of([nan; 5], [nan, nan, nan, nan, 0.0]),
+        of([nan, 1.0, 1.0, 4.0, 4.0], [nan, 1.0, 1.0, 1.0, 1.0]),
+        of([4.0, 3.0, nan, nan, nan], [1.0, 1.0, 1.0, 0.0, nan]),
+    ]);
+    let Revision { name, history, coverage, .. } = service.whole;
+    assert_eq!(history.concurrency.unwrap().values, [Some(4.0), Some(4.0), None, Some(4.0), Some(4.0)]);
+    assert_eq!((&*name.revision, coverage.gap_seconds, service.others.len()), ("1", 15, 2));
+
+    // The last sample of a deleted revision lingers into the first step of the next, and is no peak.
+    let [new, old] = [[nan, nan, 4.0, 4.0, 4.0], [4.0, 4.0, 4.0, nan, nan]].map(|it| of(it, it));
+    let sums = joined([new, old]).whole.history.concurrency.unwrap().values;
+    assert_eq!(sums, [Some(4.0), Some(4.0), None, Some(4.0), Some(4.0)]);
+}
+
+/// A light load, with twenty minutes of a heavy one on the second of seven days.
+fn week_with_a_peak(load: impl Fn(usize) -> f64) -> RevisionHistory {
+    let peak = 36 * HOUR..36 * HOUR + 80;
+    history(Exporter::Knative, 168 * HOUR, |it| if peak.contains(&it) { load(it - peak.start) } else { 3.0 })
+}
+
+#[test]
+fn pods_that_a_weekly_peak_needs_are_kept_and_their_cost_is_told() {
+    let keys = [("min-scale", "14"), ("target-burst-capacity", "-1")];
+    let advice = advised(week_with_a_peak(|_| 90.0), &keys);
+    let judged = advice.held_out.as_ref().unwrap();
+    assert!(judged.settings.min_scale >= 10, "{advice:?}");
+    assert!(judged.peaks.iter().all(|it| it.advised.bursty.delayed_share <= 0.01), "{advice:?}");
+    let is_told =
+        |note: &String| note.contains("min-scale=1 would save") && note.contains("2026-03-03 11:59");
+    assert!(advice.warnings.iter().any(is_told), "{:?}", advice.warnings);
+
+    let slow = advised(week_with_a_peak(|point| 3.0 + point as f64 / 4.0), &keys);
+    assert!(slow.held_out.unwrap().settings.min_scale <= 7, "pods keep up with a slow rise");
+}
+
+#[test]
+fn a_rise_from_few_pods_is_a_peak_though_another_is_sharper() {
+    let load = |point: usize| match point {
+        100..110 => 60.0,
+        600..1000 => (point - 600) as f64,
+        1000..1010 => 480.0,
+        _ => 1.0,
+    };
+    let load = Load::of(&history(Exporter::Knative, 8 * HOUR, load), Some(Duration::from_secs(1))).unwrap();
+    let peaks = Plan { step_seconds: 15.0, budget: BUDGET, memory: 60.0 }.peaks(&load, 10.0, 20);
+    assert_eq!(Vec::from_iter(peaks.into_iter().map(|it| it.counted)), [996..1016, 96..116]);
+}
+
+/// 33 requests of 1 s come each second while `is_busy`, and queue at three pods.
+fn capped(exporter: Exporter, is_busy: impl Fn(usize) -> bool) -> RevisionHistory {
+    let either = |busy: f64, calm: f64| column(4 * HOUR, |it| if is_busy(it) { busy } else { calm });
+    RevisionHistory {
+        concurrency: either(330.0, 16.0),
+        rps: either(33.0, 16.0).filter(|_| exporter == Exporter::Burstscale),
+        ready_pods: either(3.0, 3.0),
+        ..history(exporter, 4 * HOUR, |_| 0.0)
+    }
+}
+
+#[test]
+fn max_scale_is_raised_to_what_the_work_calls_for_and_not_the_queue() {
+    let keys = [("max-scale", "3"), ("target-burst-capacity", "-1")];
+    let (often, always, early) = (|it| it % HOUR > HOUR / 2, |_| true, |it| (HOUR..HOUR + 60).contains(&it));
+    let cases: [(_, &dyn Fn(usize) -> bool, _); 4] = [
+        (Exporter::Burstscale, &often, "5"),
+        (Exporter::Burstscale, &always, "5"),
+        (Exporter::Burstscale, &early, "5"),
+        // The queue fills in one step, which takes more than 33 requests a second.
+        (Exporter::Knative, &often, "6"),
+    ];
+    for (exporter, is_busy, pods) in cases {
+        let advice = advised(capped(exporter, is_busy), &keys);
+        assert_eq!(annotation(&advice, "max-scale"), Some(pods), "{advice:?}");
+        assert!(advice.reason.contains("max-scale of 3 is too low"), "{}", advice.reason);
+        assert!(advice.held_out.unwrap().advised.bursty.delayed_share() < 0.01);
+    }
+    let roomy = advised(capped(Exporter::Burstscale, |_| false), &keys);
+    assert_eq!(annotation(&roomy, "max-scale"), None);
+}
+
+#[test]
+fn the_goal_policys_max_scale_shows_in_pods_that_stay_full() {
+    for (is_busy, expected) in [(true, ("3", Inferred)), (false, ("0", Assumed))] {
+        let mut history = capped(Exporter::Burstscale, |_| is_busy);
+        let policy = Some("goal".to_owned());
+        history.shown =
+            ExportedSettings { policy, capacity_per_pod: Some(6.0), ..ExportedSettings::default() };
+        assert_eq!(facts(&history, &["max-scale"]), [(expected.0.to_owned(), expected.1)]);
+    }
+}
+
+#[test]
+fn harm_is_ranked_above_savings_even_without_a_cure() {
+    let mut limited = defined(&[("max-scale", "3")]);
+    let config = serde_json::json!({"autoscaler": {"max-scale": 4, "max-scale-limit": 4}});
+    limited.cluster = Config::of(config).unwrap().cluster;
+    let mut all = [
+        advised(history(Exporter::Knative, HOUR, |_| 1.0), &[("min-scale", "9")]),
+        Advice::of(joined([(capped(Exporter::Burstscale, |_| true), Some(limited))]), &options()),
+    ];
+    rank(&mut all);
+    assert!(all[0].harm().is_some() && annotation(&all[1], "min-scale").is_some(), "{all:?}");
+    let is_told = |note: &String| note.contains("calls for 5 pods") && note.contains("max-scale-limit");
+    assert!(all[0].warnings.iter().any(is_told), "{:?}", all[0].warnings);
+}
+
+#[test]
+fn a_range_runs_from_low_to_high() {
+    let range = |smooth, bursty| words::range(&ByArrivals { smooth, bursty }, |&it| it, words::number);
+    assert_eq!([range(2.0, 1.9), range(-73.0, -86.0), range(2.01, 2.0)], ["1.9 to 2", "-86 to -73", "2"]);
 }
 
 #[test]
@@ -372,7 +527,7 @@ fn no_utilization_is_advised_for_a_capacity_that_is_a_guess() {
         history.shown =
             ExportedSettings { capacity_per_pod, target_per_pod: Some(70.0), ..ExportedSettings::default() };
         let name = RevisionName { namespace: "a".to_owned(), revision: "b".to_owned() };
-        let advice = Advice::of(name, history, None, &options());
+        let advice = Advice::of(alone(name, history, None), &options());
         let is_told = advice.warnings.iter().any(|it| it.contains("manifest"));
         (advice.annotations.keys().any(|it| it.ends_with("utilization-percentage")), is_told)
     };

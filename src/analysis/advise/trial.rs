@@ -11,6 +11,7 @@ use super::Options;
 use super::figures::Figures;
 use super::history::Grid;
 use super::load::{Load, mean, mean_duration, scaled_on};
+use super::peaks::PeakFigures;
 use super::stretches::{BUDGET, Plan, REQUEST_COST, Stretch};
 use super::thinning::Thinning;
 use crate::analysis::arrivals::{Arrivals, ByArrivals};
@@ -45,6 +46,8 @@ struct Sampled {
     model: Model,
     /// The thinned load at the stretch's start, in the revision's metric.
     first_load: f64,
+    /// The end of the warm-up, in unix seconds.
+    counted_from: i64,
 }
 
 pub struct Part {
@@ -56,10 +59,11 @@ pub struct Part {
     runs: Cell<usize>,
 }
 
-/// The part that settings are chosen on, and the later one that they are judged on.
+/// The part that settings are chosen on, the later one that they are judged on, and the peaks of both.
 pub struct Parts {
     pub searched: Part,
     pub held_out: Part,
+    pub peaks: Part,
 }
 
 impl Parts {
@@ -75,13 +79,15 @@ impl Parts {
         let requests = |stretches: &[Stretch]| {
             stretches.iter().flat_map(steps).map(|it| it.rps).sum::<f64>() * plan.step_seconds
         };
-        let requests = requests(&searched.1).max(requests(&held_out.1));
 
         let soft_limit = SoftLimit::of(present, mean_duration(&load.steps));
         let permits = soft_limit.requests.get();
+        let warm_up = held_out.1.first().map_or(0, |it| it.counted.start - it.first);
+        let peaks = plan.peaks(load, permits.into(), warm_up);
+        let (in_peaks, requests) = (requests(&peaks), requests(&searched.1).max(requests(&held_out.1)));
         let thinning = Thinning::towards(requests * REQUEST_COST / budget, &load.steps, present, permits);
         ensure!(
-            requests / thinning.factor() <= MAX_REQUESTS * f64::from(options.effort),
+            requests.max(in_peaks) / thinning.factor() <= MAX_REQUESTS * f64::from(options.effort),
             "even a sample of its load is too heavy to simulate; --effort raises the limit"
         );
         let model = Model {
@@ -109,6 +115,7 @@ impl Parts {
                 requests: ByArrivals::of(made_up)?,
                 model: Model { warm_up, starts_at, ..model },
                 first_load: mean(&thinned[..thinned.len().min(4)], |it| scaled_on(it, present.metric)),
+                counted_from: grid.time(load.points[stretch.counted.start]) - grid.step,
                 stretch,
             })
         };
@@ -116,11 +123,15 @@ impl Parts {
             let sample = stretches.into_iter().map(sampled).collect::<Result<_>>()?;
             Ok(Part { steps, step: load.step, thinning, sample, runs: Cell::new(0) })
         };
-        Ok(Self { searched: part(searched)?, held_out: part(held_out)? })
+        Ok(Self {
+            searched: part(searched)?,
+            held_out: part(held_out)?,
+            peaks: part((0..load.steps.len(), peaks))?,
+        })
     }
 
     pub fn effort(&self) -> Effort {
-        let Self { searched, held_out } = self;
+        let Self { searched, held_out, .. } = self;
         let counted = |part: &Part| part.seconds(part.stretches().map(|it| it.counted.len()).sum());
         Effort {
             searched_seconds: searched.seconds(searched.steps.len()),
@@ -140,6 +151,11 @@ impl Part {
 
     pub fn stretches(&self) -> impl Iterator<Item = &Stretch> {
         self.sample.iter().map(|it| &it.stretch)
+    }
+
+    /// When each stretch begins to count, in unix seconds, and its counted steps.
+    pub fn timed_stretches(&self) -> impl Iterator<Item = (i64, Range<usize>)> {
+        self.sample.iter().map(|it| (it.counted_from, it.stretch.counted.clone()))
     }
 
     /// For how long a setting can act before it is counted.
@@ -178,6 +194,17 @@ impl Part {
             total.cold_starts += outcome.cold_starts as f64 * weight;
         }
         Ok(total)
+    }
+
+    /// Runs one stretch alone.
+    pub fn run_peak(&self, index: usize, settings: &Settings, arrivals: Arrivals) -> Result<PeakFigures> {
+        let outcome = self.run_one(&self.sample[index], settings, arrivals, |_| {})?;
+        let share = |count: u64| count as f64 / outcome.requests.max(1) as f64;
+        Ok(PeakFigures {
+            delayed_share: share(outcome.delayed + outcome.dropped),
+            dropped_share: share(outcome.dropped),
+            wait_max_seconds: outcome.wait_max_seconds.unwrap_or_default(),
+        })
     }
 
     pub fn run_both(&self, settings: &Settings) -> Result<ByArrivals<Figures>> {

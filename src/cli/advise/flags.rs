@@ -72,7 +72,7 @@ pub struct Args {
     /// Only this namespace; may be repeated
     #[arg(short, long, value_name = "NAMESPACE")]
     namespace: Vec<String>,
-    /// Only this revision, or the revisions of this service; may be repeated
+    /// Only this service, or the one that has this revision; may be repeated
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     revision: Vec<String>,
     /// Also write a report with plots, as one HTML file

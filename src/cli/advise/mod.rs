@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> Result<(), Exit> {
     let selection = args.selection();
     let period = selection.period;
 
-    let style = ProgressStyle::with_template("advising {wide_bar} {pos}/{len} revisions, {eta} left")?;
+    let style = ProgressStyle::with_template("advising {wide_bar} {pos}/{len} services, {eta} left")?;
     let fleet = Fleet { url: &url, selection: &selection, given: &given, options: &options };
     let all = fleet.advise(access, |total| progress(style, total)).map_err(|error| {
         let exit = if error.is_bad_input() { Exit::BadInput } else { Exit::Failure };
@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<(), Exit> {
     Ok(out.flush()?)
 }
 
-/// Returns what to call after each of `total` revisions. Dropping that clears the bar.
+/// Returns what to call after each of `total` services. Dropping that clears the bar.
 fn progress(style: ProgressStyle, total: usize) -> impl Fn() + Sync {
     let (bar, done) = (ProgressBar::new(total as u64).with_style(style), AtomicUsize::new(0));
     bar.tick();
@@ -67,7 +67,7 @@ fn progress(style: ProgressStyle, total: usize) -> impl Fn() + Sync {
         bar.inc(1);
         let done = done.fetch_add(1, Relaxed) + 1;
         if bar.is_hidden() && done.is_multiple_of(total.div_ceil(PROGRESS_LINES)) {
-            info!("{done} of {total} revisions");
+            info!("{done} of {total} services");
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use crate::analysis::advise::Advice;
-use crate::analysis::advise::report::words::{self, Table};
+use crate::analysis::advise::report::tables::{self, Comparison, Table};
+use crate::analysis::advise::report::words;
 use crate::cli::output;
 
 fn table(table: &Table) -> String {
@@ -18,14 +19,15 @@ pub fn write(out: &mut impl Write, all: &[Advice], period: (i64, i64)) -> io::Re
         out,
         "{}\n\nWhat a change does to a day:\n{}\n",
         words::summary(all, period),
-        table(&words::ranking(all))
+        table(&tables::ranking(all))
     )?;
-    writeln!(out, "{}\n{}", words::ranking_rule(), words::CAVEAT)?;
+    writeln!(out, "{}\n{}", words::RANKING_RULE, words::CAVEAT)?;
     for (rank, advice) in (1..).zip(all) {
         writeln!(out, "\n{rank}. {}: {}\n  {}", advice.name, advice.standing(), advice.reason)?;
         advice.warnings.iter().try_for_each(|it| writeln!(out, "  Note: {it}"))?;
-        for (figures, conclusion) in words::comparisons(advice) {
-            writeln!(out, "\n{}\n  {conclusion}", table(&figures))?;
+        for Comparison { caption, table: figures, conclusion } in tables::comparisons(advice) {
+            writeln!(out, "\n  {caption}\n{}", table(&figures))?;
+            conclusion.iter().try_for_each(|it| writeln!(out, "  {it}"))?;
         }
         if advice.held_out.is_some() {
             writeln!(out)?;

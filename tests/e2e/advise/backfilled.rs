@@ -153,7 +153,7 @@ async fn every_naming_is_read_in_small_pages_and_the_report_shows_it() {
         .arg(files.write("service.yaml", service));
     command.arg("--token-file").arg(files.write("token", "sesame\n"));
     let outcome = run(command).await;
-    for fragment in ["2 revisions", "Given: ", r"\n\u{1b}[2J", "It had 48 pod-hours a day"] {
+    for fragment in ["2 services", "Given: ", r"\n\u{1b}[2J", "It had 48 pod-hours a day"] {
         assert!(
             outcome.text().contains(fragment) && !outcome.stdout.contains('\x1b'),
             "{fragment}: {outcome}"

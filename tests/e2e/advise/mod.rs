@@ -2,6 +2,8 @@
 
 mod access;
 mod backfilled;
+mod report;
+mod services;
 
 use std::process::Command;
 

@@ -1,5 +1,6 @@
 //! Which revisions there are, from when to when, and how often they are scraped.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::analysis::advise::history::{DiscoveredRevision, Grid, Matcher, Naming, scrape_interval};
@@ -38,17 +39,19 @@ impl SeriesDiscovery {
                 continue;
             }
             let (found, samples) = self.found.entry(matchers.clone()).or_insert_with(|| {
-                let (from, until, covered, interval, succeeded_at) = (i64::MAX, 0, 0, 0, None);
+                let (from, until, covered, interval) = (i64::MAX, 0, 0, 0);
+                let is_a_version =
+                    service.as_ref().is_some_and(|it| naming.is_a_version(stream, &name.revision, it));
                 let found = DiscoveredRevision {
                     name,
                     service,
+                    is_a_version,
                     naming,
                     matchers,
                     from,
                     until,
                     covered,
                     interval,
-                    succeeded_at,
                 };
                 (found, Samples::default())
             });
@@ -93,18 +96,16 @@ pub fn one_of_each(mut all: Vec<DiscoveredRevision>) -> Vec<DiscoveredRevision> 
     all.chunk_by(|a, b| a.name == b.name).filter_map(best).collect()
 }
 
-/// Marks each revision of a service with the start of the next. Among revisions that were all there from the start,
-/// the later name is the newer, as Knative numbers them.
-pub fn with_successors(mut all: Vec<DiscoveredRevision>) -> Vec<DiscoveredRevision> {
-    let service = |it: &DiscoveredRevision| (it.name.namespace.clone(), it.service.clone());
-    all.sort_by_cached_key(|it| (service(it), it.from, it.name.clone()));
-    for revisions in all.chunk_by_mut(|a, b| a.service.is_some() && service(a) == service(b)) {
-        for newer in 1..revisions.len() {
-            revisions[newer - 1].succeeded_at = Some(revisions[newer].from);
-        }
-    }
-    all.sort_by(|a, b| a.name.cmp(&b.name));
-    all
+/// The revisions of each service, from the newest to the oldest, and those that are gone last. Among revisions that
+/// began together, the later name is the newer, as Knative numbers them.
+pub fn by_service(mut all: Vec<DiscoveredRevision>) -> Vec<Vec<DiscoveredRevision>> {
+    let service =
+        |it: &DiscoveredRevision| (it.name.namespace.clone(), it.service.clone().filter(|_| it.is_a_version));
+    all.sort_by_cached_key(|it| (service(it), Reverse((it.until, it.from, it.name.clone()))));
+    let services = all.chunk_by(|a, b| a.is_a_version && service(a) == service(b));
+    let mut services = Vec::from_iter(services.map(<[_]>::to_vec));
+    services.sort_by(|a, b| a[0].name.cmp(&b[0].name));
+    services
 }
 
 #[cfg(test)]
@@ -131,14 +132,14 @@ mod tests {
         let (grid, naming) = (Grid { first: 600, step: 600, points: 100 }, &NAMINGS[0]);
         let mut discovery = SeriesDiscovery::new(naming, grid);
         for &(revision, service, counts) in revisions {
-            let labels = [(naming.namespace, "n"), (naming.revision, revision), (naming.service, service)];
+            let labels = [(naming.namespace, "n"), (naming.revision, revision), ("service", service)];
             let points = (0..).map(|it| grid.time(it)).zip(counts.iter().map(|&it| f64::from(it)));
             discovery.add(&[Stream {
                 labels: labels.map(|(label, value)| (label.to_owned(), value.to_owned())).into(),
                 points: points.filter(|it| it.1 > 0.0).collect(),
             }]);
         }
-        with_successors(discovery.finish().unwrap())
+        discovery.finish().unwrap()
     }
 
     #[test]
@@ -149,10 +150,25 @@ mod tests {
     }
 
     #[test]
-    fn a_revision_is_succeeded_by_the_next_of_its_service() {
+    fn a_services_revisions_come_together_with_the_newest_that_is_left_first() {
         let (old, new) = (&[40; 8][..], &[0, 0, 0, 0, 40, 40, 40, 40][..]);
-        let all = found(&[("a", "s", new), ("b-1", "s", old), ("b-2", "s", old), ("c", "t", old)]);
-        assert_eq!(Vec::from_iter(all.iter().map(|it| it.succeeded_at)), [None, Some(0), Some(2400), None]);
+        let undone = &[0, 0, 0, 0, 0, 40][..];
+        let all = [
+            ("s-1", "s", new),
+            ("s-2", "s", old),
+            ("s-3", "s", old),
+            ("s-4", "s", undone),
+            ("t-1", "t", old),
+        ];
+        // The label alone makes no two workloads one.
+        let all = [&all[..], &[("s-worker", "s", old), ("web-1", "s", old)]].concat();
+        let names = |service: Vec<DiscoveredRevision>| {
+            Vec::from_iter(service.into_iter().map(|it| it.name.revision)).join(" ")
+        };
+        assert_eq!(
+            Vec::from_iter(by_service(found(&all)).into_iter().map(names)),
+            ["s-1 s-3 s-2 s-4", "s-worker", "t-1", "web-1"]
+        );
     }
 
     #[test]

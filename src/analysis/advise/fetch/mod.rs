@@ -71,8 +71,8 @@ impl Reader {
         Ok(())
     }
 
-    /// The revisions that have series in the period, in order of name.
-    pub async fn find(&self) -> Result<Vec<DiscoveredRevision>, FetchError> {
+    /// The revisions that have series in the period, by service and the newest first. No service is without one.
+    pub async fn find(&self) -> Result<Vec<Vec<DiscoveredRevision>>, FetchError> {
         let (windows, mut all) = (self.windows(self.from), Vec::new());
         for naming in &NAMINGS {
             let (mut discovery, query) =
@@ -80,19 +80,22 @@ impl Reader {
             self.in_windows(&query, windows, |_, streams| discovery.add(&streams)).await?;
             all.extend(discovery.finish().map_err(FetchError::Refused)?);
         }
-        Ok(discovery::with_successors(discovery::one_of_each(all)))
+        Ok(discovery::by_service(discovery::one_of_each(all)))
     }
 
-    pub async fn read(&self, found: &DiscoveredRevision) -> Result<RevisionHistory, FetchError> {
+    /// The grid that spans all of a service's revisions.
+    pub fn grid(&self, revisions: &[DiscoveredRevision]) -> Grid {
+        let from = revisions.iter().map(|it| it.from).fold(self.until, i64::min).max(self.from);
+        let until = revisions.iter().map(|it| it.until).fold(from, i64::max);
+        let interval = revisions.iter().map(|it| it.interval).fold(MIN_DEFAULT_STEP, i64::max);
+        Grid::aligned(from, until, self.step.unwrap_or(interval).max((until - from) / MAX_POINTS + 1))
+    }
+
+    pub async fn read(&self, found: &DiscoveredRevision, step: i64) -> Result<RevisionHistory, FetchError> {
         let from = found.from.max(self.from);
-        let step = self
-            .step
-            .unwrap_or(found.interval.max(MIN_DEFAULT_STEP))
-            .max((found.until - from) / MAX_POINTS + 1);
         let (grid, naming) = (Grid::aligned(from, found.until, step), found.naming);
         let (queries, mut history) =
             (Queries { found, scope: &self.scope, step }, RevisionHistory::empty(naming.exporter, grid));
-        history.succeeded_at = found.succeeded_at;
         if let Some((request_seconds, requests)) = naming.counters {
             history.concurrency = self.column(request_seconds, queries.rate(request_seconds), grid).await?;
             history.rps = self.column(requests, queries.rate(requests), grid).await?;

@@ -40,7 +40,7 @@ impl fmt::Display for RevisionName {
 }
 
 /// Evenly spaced times, in unix seconds. A point describes the step that it ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Grid {
     pub first: i64,
     pub step: i64,
@@ -100,6 +100,8 @@ impl Grid {
 pub struct DiscoveredRevision {
     pub name: RevisionName,
     pub service: Option<String>,
+    /// The revision is one version of its service. See [`Naming::is_a_version`].
+    pub is_a_version: bool,
     pub naming: &'static Naming,
     /// The matchers that select this revision's series, and no other's.
     pub matchers: Vec<Matcher>,
@@ -110,8 +112,6 @@ pub struct DiscoveredRevision {
     pub covered: i64,
     /// Seconds between two scrapes.
     pub interval: i64,
-    /// Since when the revision's service has had a newer revision, in unix seconds.
-    pub succeeded_at: Option<i64>,
 }
 
 /// The scrape interval in seconds, from the most samples that a window of `window` seconds held. That count is one
@@ -162,8 +162,6 @@ pub struct RevisionHistory {
     /// A request's mean duration in seconds, and the histogram that has it.
     pub duration: Option<(f64, &'static str)>,
     pub shown: ExportedSettings,
-    /// Since when the revision's service has had a newer revision, in unix seconds.
-    pub succeeded_at: Option<i64>,
 }
 
 impl RevisionHistory {
@@ -178,13 +176,17 @@ impl RevisionHistory {
             excess_burst_capacity: None,
             duration: None,
             shown: ExportedSettings::default(),
-            succeeded_at: None,
         }
     }
 
     /// The series that says whether the load is known.
     pub fn load(&self) -> Option<&Column> {
         self.concurrency.as_ref().or(self.rps.as_ref())
+    }
+
+    /// The last point whose load is known and passes the test.
+    pub fn last_point(&self, is: impl Fn(f64) -> bool) -> Option<usize> {
+        self.load()?.values.iter().rposition(|it| it.is_some_and(&is))
     }
 }
 
@@ -205,7 +207,7 @@ impl ExportedSettings {
                     self.has_other_rules = true;
                 }
                 names::INFO => {
-                    self.is_only_watched = matches!(stream.label("source"), Some("endpoints" | "dns"));
+                    self.is_only_watched = matches!(stream.label(names::SOURCE), Some("endpoints" | "dns"));
                     let is_rps = stream.label("metric") == Some(Metric::Rps.name());
                     self.metric = Some(if is_rps { Metric::Rps } else { Metric::Concurrency });
                     self.policy = stream.label("policy").map(str::to_owned);

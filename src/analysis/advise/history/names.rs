@@ -5,6 +5,8 @@ use serde::Serialize;
 use crate::autoscaler::settings::Metric::{self, Concurrency, Rps};
 
 pub const INFO: &str = "burstscale_revision_info";
+/// The label of `INFO` that says where a revision's pods come from.
+pub const SOURCE: &str = "source";
 pub const CAPACITY: &str = "burstscale_capacity_per_pod";
 pub const HARD_LIMIT: &str = "burstscale_container_concurrency";
 pub const BURST_CAPACITY: &str = "burstscale_target_burst_capacity";
@@ -31,7 +33,8 @@ pub struct Naming {
     pub exporter: Exporter,
     pub namespace: &'static str,
     pub revision: &'static str,
-    pub service: &'static str,
+    /// The labels that may name what the revision is a version of. A Configuration need not have a Service.
+    pub services: &'static [&'static str],
     /// A revision exists while it has any of these series.
     pub presence_series: &'static [&'static str],
     /// Counters whose rates are the concurrency and the requests per second.
@@ -55,7 +58,7 @@ pub static NAMINGS: [Naming; 3] = [
         exporter: Exporter::Burstscale,
         namespace: "namespace",
         revision: "revision",
-        service: "service",
+        services: &["service"],
         presence_series: &[INFO],
         counters: Some(("burstscale_observed_request_seconds_total", "burstscale_observed_requests_total")),
         averages: &[],
@@ -84,7 +87,7 @@ pub static NAMINGS: [Naming; 3] = [
         exporter: Exporter::Knative,
         namespace: "k8s_namespace_name",
         revision: "kn_revision_name",
-        service: "kn_service_name",
+        services: &["kn_configuration_name", "kn_service_name"],
         presence_series: &[
             "kn_revision_pods_count",
             "kn_revision_concurrency_stable",
@@ -115,7 +118,7 @@ pub static NAMINGS: [Naming; 3] = [
         exporter: Exporter::KnativeOld,
         namespace: "namespace_name",
         revision: "revision_name",
-        service: "service_name",
+        services: &["configuration_name", "service_name"],
         presence_series: &[
             "autoscaler_actual_pods",
             "autoscaler_stable_request_concurrency",

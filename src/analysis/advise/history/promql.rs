@@ -4,7 +4,8 @@
 
 use std::fmt::{self, Write};
 
-use super::{DiscoveredRevision, Naming, RevisionName};
+use super::names::SOURCE;
+use super::{DiscoveredRevision, Exporter, Naming, RevisionName};
 use crate::autoscaler::settings::Rule;
 use crate::prometheus::api::Stream;
 
@@ -57,7 +58,8 @@ fn joined(matchers: &[Matcher]) -> String {
 impl Naming {
     /// For each revision, how many samples it has in the last `window` seconds.
     pub fn discovery(&self, scope: &[Matcher], window: i64) -> String {
-        let labels = [self.namespace, self.revision, self.service].map(|it| format!("{it},{EXPORTED}{it}"));
+        let labels = [&self.namespace, &self.revision, &SOURCE].into_iter().chain(self.services);
+        let labels = Vec::from_iter(labels.map(|it| format!("{it},{EXPORTED}{it}")));
         let counts = self
             .presence_series
             .iter()
@@ -96,7 +98,17 @@ impl Naming {
                 ],
             }
         });
-        Some((name, own(self.service).map(str::to_owned), matchers.collect()))
+        let service = self.services.iter().find_map(|label| own(label));
+        Some((name, service.map(str::to_owned), matchers.collect()))
+    }
+
+    /// Whether a revision is one version of its service, as Knative's are. On our own series, `service` may also
+    /// group different workloads, or be the label that Prometheus gives the daemon's target.
+    pub fn is_a_version(&self, stream: &Stream, revision: &str, service: &str) -> bool {
+        let suffix = revision.strip_prefix(service).and_then(|it| it.strip_prefix('-'));
+        let is_knatives =
+            |suffix: &str| stream.label(SOURCE) == Some("knative") || suffix.parse::<u32>().is_ok();
+        self.exporter != Exporter::Burstscale || suffix.is_some_and(is_knatives)
     }
 }
 

@@ -44,3 +44,9 @@ fn a_label_flag_takes_no_promql() {
 fn one_sample_more_in_a_window_is_the_same_interval() {
     assert_eq!([40.0, 41.0, 10.0, 11.0, 13.0].map(|it| scrape_interval(600, it)), [15, 15, 60, 60, 46]);
 }
+
+#[test]
+fn a_configuration_without_a_service_names_its_revisions_service() {
+    let labels = [("namespace_name", "n"), ("revision_name", "a"), ("configuration_name", "cart")];
+    assert_eq!(NAMINGS[2].identify(&stream(&labels, [])).unwrap().1.unwrap(), "cart");
+}

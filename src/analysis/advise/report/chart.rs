@@ -1,15 +1,22 @@
 //! A small plot as inline SVG. A report has hundreds, so each is a few paths, which the report's styles colour in a
 //! light or a dark theme. `plotters` would write fixed colours, and an element for each tick and label.
+//!
+//! The drawing is stretched to the page, and the labels are HTML, so they keep their size on any screen.
 
 use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
-use super::words::number;
+use super::words::{date, number};
 
 /// A history is thinned out to this many values, of 2 units each.
 const COLUMNS: usize = 270;
 const WIDTH: f64 = 540.0;
 const HEIGHT: f64 = 110.0;
+const DAY: i64 = 86_400;
+/// The most intervals between time labels: a week's days, which just fit a phone.
+const MAX_TICKS: i64 = 7;
+/// The round intervals of less than a day, in minutes. Longer ones are whole days.
+const TICK_MINUTES: [i64; 11] = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720];
 
 #[derive(Debug)]
 pub struct Line {
@@ -44,13 +51,31 @@ pub struct Band {
 #[derive(Debug)]
 pub struct Chart {
     pub title: &'static str,
-    /// The labels of the two ends.
-    pub times: [String; 2],
+    /// The two ends, in unix seconds.
+    pub times: [i64; 2],
     pub lines: Vec<Line>,
     pub bands: Vec<Band>,
 }
 
 impl Chart {
+    /// The round times in UTC, each as a share of the width and its label.
+    fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
+        let [from, until] = self.times;
+        let length = (until - from).max(1);
+        let short = TICK_MINUTES.into_iter().map(|it| it * 60).find(|it| it * MAX_TICKS >= length);
+        let interval = short.unwrap_or(((length - 1) / (MAX_TICKS * DAY) + 1) * DAY);
+        let first = from + (-from).rem_euclid(interval);
+        (first..=until).step_by(interval as usize).filter_map(move |time| {
+            let format = match time % DAY {
+                0 if interval > DAY => "%b %-d",
+                0 => "%a %-d",
+                _ => "%H:%M",
+            };
+            let label = jiff::Timestamp::from_second(time).ok()?.strftime(format).to_string();
+            Some(((time - from) as f64 / length as f64, label))
+        })
+    }
+
     /// The least round number that no value is above, with a whole half.
     fn top(&self) -> f64 {
         let highest =
@@ -85,18 +110,19 @@ fn path(f: &mut Formatter, line: &Line, top: f64) -> fmt::Result {
 
 impl Display for Chart {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let (title, [from, until], top) = (self.title, &self.times, self.top());
+        let (title, [from, until], top) = (self.title, self.times.map(date), self.top());
         let bands = || self.bands.iter().filter(|it| !it.spans.is_empty());
-        write!(f, "<figure><figcaption><b>{title}</b>")?;
+        write!(f, "<figure><figcaption><b>{title}</b> <span>{from} to {until} UTC</span><br>")?;
         for (class, name) in
             self.lines.iter().map(|it| (it.class, it.name)).chain(bands().map(|it| (it.class, it.name)))
         {
             write!(f, r#" <span class="key {class}">{name}</span>"#)?;
         }
-        write!(f, r#"</figcaption><svg role="img" aria-label="{title}" viewBox="-40 -8 584 138">"#)?;
+        write!(f, r#"</figcaption><div class="plot"><svg role="img" aria-label="{title}" "#)?;
+        write!(f, r#"viewBox="0 0 {WIDTH} {HEIGHT}" preserveAspectRatio="none">"#)?;
         for band in bands() {
             for span in &band.spans {
-                let (x, width) = (span.start * WIDTH, ((span.end - span.start) * WIDTH).max(1.0));
+                let (x, width) = (span.start * WIDTH, ((span.end - span.start) * WIDTH).max(2.0));
                 write!(
                     f,
                     r#"<rect class="{}" x="{x:.1}" width="{width:.1}" height="{HEIGHT}"/>"#,
@@ -104,15 +130,24 @@ impl Display for Chart {
                 )?;
             }
         }
-        for share in [0.0, 0.5, 1.0] {
-            let y = HEIGHT * (1.0 - share);
-            write!(f, r#"<path class="rule" d="M0 {y}H{WIDTH}"/>"#)?;
-            write!(f, r#"<text class="end" x="-5" y="{}">{}</text>"#, y + 4.0, number(top * share))?;
-        }
+        let (levels, ticks) = ([0.0, 0.5, 1.0], Vec::from_iter(self.ticks()));
+        f.write_str(r#"<path class="rule" d=""#)?;
+        levels.iter().try_for_each(|share| write!(f, "M0 {}H{WIDTH}", HEIGHT * share))?;
+        ticks.iter().try_for_each(|(share, _)| write!(f, "M{:.0} 0V{HEIGHT}", WIDTH * share))?;
+        f.write_str(r#""/>"#)?;
         self.lines.iter().try_for_each(|line| path(f, line, top))?;
-        write!(
-            f,
-            r#"<text y="126">{from}</text><text class="end" x="{WIDTH}" y="126">{until}</text></svg></figure>"#
-        )
+        f.write_str("</svg>")?;
+        for share in levels {
+            write!(
+                f,
+                r#"<span class="level" style="bottom:{}%">{}</span>"#,
+                share * 100.0,
+                number(top * share)
+            )?;
+        }
+        for (share, label) in ticks {
+            write!(f, r#"<span class="time" style="left:{:.1}%">{label}</span>"#, share * 100.0)?;
+        }
+        f.write_str("</div></figure>")
     }
 }

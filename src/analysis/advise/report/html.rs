@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use super::words::{self, Table};
+use super::tables::{self, Comparison, Table};
+use super::words;
 use crate::analysis::advise::{Advice, Standing};
 
 /// Text that is escaped for HTML when it is displayed.
@@ -32,9 +33,9 @@ A plot draws the highest value of each short stretch, so a brief dip, such as a 
             concat!(include_str!("../../../theme.css"), include_str!("report.css")),
             Text(&words::summary(all, period)),
             Text(words::CAVEAT),
-            Text(&words::ranking_rule()),
+            Text(words::RANKING_RULE),
         )?;
-        table(f, "ranking", &words::ranking(all), |f, (row, column), cell| match column {
+        table(f, "ranking", &tables::ranking(all), |f, (row, column), cell| match column {
             1 => write!(f, r##"<a href="#r{}">{}</a>"##, row + 1, Text(cell)),
             2 => badge(f, &all[row]),
             _ => Text(cell).fmt(f),
@@ -66,7 +67,8 @@ fn table(
     for (row, cells) in table.rows.iter().enumerate() {
         f.write_str("\n<tr>")?;
         for (column, text) in cells.iter().enumerate() {
-            f.write_str("<td>")?;
+            // On a narrow screen, a cell has no header above it and shows this label instead.
+            write!(f, r#"<td data-label="{}">"#, Text(table.header[column]))?;
             cell(f, (row, column), text)?;
         }
     }
@@ -82,16 +84,17 @@ fn revision(f: &mut Formatter, rank: usize, advice: &Advice) -> fmt::Result {
     badge(f, advice)?;
     write!(f, r##"<a href="#top">top</a></header><p class="lead">{}</p>"##, Text(&advice.reason))?;
     advice.warnings.iter().try_for_each(|it| write!(f, r#"<p class="warning">{}</p>"#, Text(it)))?;
-    let comparisons = words::comparisons(advice);
+    let comparisons = tables::comparisons(advice);
     write!(f, r#"<div class="halves">"#)?;
     if comparisons.is_empty() {
         advice.plots.charts().try_for_each(|it| it.fmt(f))?;
     } else {
         f.write_str("<div>")?;
         words::yaml(advice).iter().try_for_each(|it| write!(f, "<pre>{}</pre>", Text(it)))?;
-        for (figures, conclusion) in &comparisons {
+        for Comparison { caption, table: figures, conclusion } in &comparisons {
+            write!(f, r#"<p class="caption">{}</p>"#, Text(caption))?;
             table(f, "figures", figures, |f, _, cell| Text(cell).fmt(f))?;
-            write!(f, "<p>{}</p>", Text(conclusion))?;
+            conclusion.iter().try_for_each(|it| write!(f, "<p>{}</p>", Text(it)))?;
         }
         f.write_str("</div><div>")?;
         advice.plots.charts().try_for_each(|it| it.fmt(f))?;

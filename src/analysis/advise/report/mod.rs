@@ -3,6 +3,7 @@
 mod chart;
 mod html;
 mod plots;
+pub mod tables;
 pub mod words;
 
 pub use html::html;

@@ -5,7 +5,6 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::chart::{Band, Chart, Line};
-use super::words::date;
 use crate::analysis::advise::history::RevisionHistory;
 use crate::analysis::advise::judge::Judged;
 use crate::analysis::advise::load::{Load, scaled_on};
@@ -19,8 +18,8 @@ pub struct Plots {
     hardest: Option<Chart>,
 }
 
-fn times(history: &RevisionHistory, points: Range<usize>) -> [String; 2] {
-    [points.start, points.end].map(|point| date(history.grid.time(point) - history.grid.step))
+fn times(history: &RevisionHistory, points: Range<usize>) -> [i64; 2] {
+    [points.start, points.end].map(|point| history.grid.time(point) - history.grid.step)
 }
 
 fn span(history: &RevisionHistory, points: Range<usize>) -> Range<f64> {
@@ -33,7 +32,11 @@ impl Plots {
         [&self.load, &self.pods, &self.hardest].into_iter().flatten()
     }
 
-    pub(in crate::analysis::advise) fn add_history(&mut self, history: &RevisionHistory) {
+    pub(in crate::analysis::advise) fn add_history(
+        &mut self,
+        history: &RevisionHistory,
+        has_lost_queues: bool,
+    ) {
         let chart = |title, line, bands| Chart {
             title,
             times: times(history, 0..history.grid.points),
@@ -41,11 +44,12 @@ impl Plots {
             bands,
         };
         self.load = history.load().map(|load| {
-            let line = Line::new(
-                if history.concurrency.is_some() { "concurrency" } else { "requests a second" },
-                "load",
-                &load.values,
-            );
+            let name = match (&history.concurrency, has_lost_queues) {
+                (Some(_), true) => "concurrency, less queues",
+                (Some(_), false) => "concurrency",
+                (None, _) => "requests a second",
+            };
+            let line = Line::new(name, "load", &load.values);
             let share = |column: usize| column as f64 / line.values.len() as f64;
             let (mut column, mut spans) = (0, Vec::new());
             for run in line.values.chunk_by(|a, b| a.is_some() == b.is_some()) {
@@ -86,6 +90,8 @@ impl Plots {
                 class: "sampled",
                 spans: sampled.map(|it| span(history, points(&it.counted))).collect(),
             });
+            let spans = parts.peaks.stretches().map(|it| span(history, points(&it.counted))).collect();
+            chart.bands.push(Band { name: "peaks", class: "peak", spans });
         }
         let Some(hardest) = parts.held_out.stretches().next() else { return Ok(()) };
         let line = |name, class, values: Vec<f64>| {
@@ -98,10 +104,11 @@ impl Plots {
             line("load, in full pods", "load", needed.collect()),
             line("pods now", "present", parts.held_out.pods_in_the_hardest(present)?),
         ];
-        if judged.gains.is_some() {
+        if !judged.changes.is_empty() {
             lines.push(line("as advised", "advised", parts.held_out.pods_in_the_hardest(&judged.settings)?));
         }
-        let (title, times) = ("Hardest stretch, simulated", times(history, points(&hardest.counted)));
+        let (title, times) =
+            ("Hardest held-out stretch, simulated", times(history, points(&hardest.counted)));
         self.hardest = Some(Chart { title, times, lines, bands: Vec::new() });
         Ok(())
     }

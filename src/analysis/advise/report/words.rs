@@ -1,28 +1,30 @@
-//! The sentences and tables that the terminal and the HTML report share. None of it is markup.
+//! The sentences that the terminal and the HTML report share. None of it is markup.
 
 use std::collections::BTreeMap;
 
-use crate::analysis::advise::figures::{DELAYED_PER_POD_HOUR, Figures, Gain};
-use crate::analysis::advise::judge::{BetterPolicy, Judged};
+use crate::analysis::advise::figures::{Figures, Gain, Goal};
+use crate::analysis::advise::history::RevisionName;
+use crate::analysis::advise::judge::Judged;
+use crate::analysis::advise::peaks::{PeakFigures, Refused};
 use crate::analysis::advise::present::Basis;
 use crate::analysis::advise::{Advice, Finding, Standing};
 use crate::analysis::arrivals::ByArrivals;
 use crate::analysis::trace::length;
 
-pub const CAVEAT: &str = "A series hides the bursts within a step, so arrivals are made up twice, and each figure is a range \
-    from the smooth to the bursty. That range is no bound. A change is advised only if it clearly gains under both, on \
-    history that it was not chosen on. No burst larger than those in the history is tried.";
+pub const CAVEAT: &str = "A series hides the bursts within a step, so arrivals are made up twice, smooth and bursty, and \
+    each figure is the range of the two. That range is no bound. A change is advised only if it clearly gains under both, \
+    and makes no peak of the history clearly worse. No burst larger than those in the history is tried.";
+pub const RANKING_RULE: &str = "Services that delay too many requests come first, by how many they delay. Savings follow, \
+    by the pod-hours that they save in a day.";
 
-pub struct Table {
-    pub header: Vec<&'static str>,
-    pub rows: Vec<Vec<String>>,
-}
+/// The most revisions of a service that are named.
+const MAX_NAMED: usize = 5;
 
-pub fn ranking_rule() -> String {
-    format!(
-        "Changes are ranked by the pod-hours that they save in a day, plus one for each {DELAYED_PER_POD_HOUR} delayed \
-         requests that they spare, under the arrivals that gain less."
-    )
+/// One figure under both arrivals, from the lower to the higher, or once if both read the same.
+pub fn range<T>(both: &ByArrivals<T>, figure: impl Fn(&T) -> f64, show: impl Fn(f64) -> String) -> String {
+    let [one, other] = both.each(figure);
+    let [low, high] = [one.min(other), one.max(other)].map(show);
+    if low == high { low } else { format!("{low} to {high}") }
 }
 
 /// Formats a number with two or three significant digits.
@@ -54,20 +56,90 @@ pub fn date(unix_seconds: i64) -> String {
         .unwrap_or_default()
 }
 
-fn delayed(both: &ByArrivals<Figures>) -> String {
-    both.range(|it| percent(it.delayed_share()))
+pub(super) fn delayed(both: &ByArrivals<Figures>) -> String {
+    range(both, Figures::delayed_share, percent)
+}
+
+pub(super) fn delayed_at_peak(both: &ByArrivals<PeakFigures>) -> String {
+    range(both, |it| it.delayed_share, percent)
+}
+
+pub(super) fn longest_wait(both: &ByArrivals<PeakFigures>) -> String {
+    format!("{} s", range(both, |it| it.wait_max_seconds, number))
+}
+
+pub(super) fn listed<'a>(changes: impl IntoIterator<Item = (&'a &'static str, &'a String)>) -> String {
+    Vec::from_iter(changes.into_iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
+}
+
+pub(in crate::analysis::advise) fn idle_revision(name: &RevisionName, since: i64, pod_hours: f64) -> String {
+    format!(
+        "Its revision {name} has had no request since {} UTC, yet it takes {} pod-hours a day.",
+        date(since),
+        number(pod_hours)
+    )
+}
+
+/// Why a saving or a higher max-scale, which a reader might expect, is not among the changes.
+pub(in crate::analysis::advise) fn what_was_not_advised(
+    judged: &Judged,
+) -> impl Iterator<Item = String> + use<> {
+    let refused = judged.refused.as_ref().map(|Refused { changes, pod_hours, peak }| {
+        let gain = match *pod_hours >= 0.05 {
+            true => format!("save {} pod-hours a day", number(*pod_hours)),
+            false => "delay fewer requests in a day".to_owned(),
+        };
+        format!(
+            "Setting {} would {gain}, but is not advised. At the peak of {} UTC it would delay {} of requests, not {}, \
+             and the longest wait would be {}.",
+            listed(changes),
+            date(peak.t),
+            delayed_at_peak(&peak.advised),
+            delayed_at_peak(&peak.present),
+            longest_wait(&peak.advised),
+        )
+    });
+    let is_told = !judged.raises_max_scale() && judged.harm().is_some();
+    let low = judged.low_max_scale.as_ref().filter(|_| is_told).map(|low| {
+        let why = match &low.error {
+            Some(error) => format!("That is refused: {error}"),
+            None => "Raising that alone does not halve the delays".to_owned(),
+        };
+        sentence(&format!(
+            "its busiest minute calls for {} pods, and its max-scale is {}. {why}",
+            low.needed, low.present
+        ))
+    });
+    refused.into_iter().chain(low)
+}
+
+/// Why max-scale is raised. It gives the peak that is cured, unless the day's figures tell of the cure.
+fn max_scale_reason(judged: &Judged) -> Option<String> {
+    let low = judged.low_max_scale.as_ref().filter(|_| judged.raises_max_scale())?;
+    let mut text = format!(
+        "Its max-scale of {} is too low: the work that arrives in its busiest minute calls for {} pods.",
+        low.present, low.needed
+    );
+    let is_told = judged.gains.is_some_and(|it| it.contains(&Gain::FewerDelays));
+    let cured = judged.peaks.iter().find(|it| !is_told && it.is_cured(Goal(judged.max_delayed)));
+    text.extend(cured.map(|peak| {
+        let [was, is] = [&peak.present, &peak.advised].map(delayed_at_peak);
+        format!(" At the peak of {} UTC it delays {was} of requests, and with the change {is}.", date(peak.t))
+    }));
+    Some(text)
 }
 
 pub(in crate::analysis::advise) fn reason(verdict: Finding, judged: &Judged) -> String {
     let (now, goal) = (delayed(&judged.present), format!("{}%", (judged.max_delayed * 1e6).round() / 1e4));
-    let tried = match judged.had_a_finalist {
-        true => "what was better on the earlier history did not hold on the later",
-        false => "nothing that was tried is clearly better for its cost",
+    let tried = match (judged.had_a_finalist, &judged.refused) {
+        (true, _) => "what was better on the earlier history did not hold on the later",
+        (false, Some(_)) => "what is better on a typical day is worse at a peak",
+        (false, None) => "nothing that was tried is clearly better for its cost",
     };
     match (verdict, judged.gains) {
-        (_, Some(gains)) => {
-            let cost = |both: &ByArrivals<Figures>| both.range(|it| number(it.pod_hours));
-            let hours = |both: &ByArrivals<Figures>| both.range(|it| number(it.activator_hours));
+        (Finding::Change, gains) => {
+            let cost = |both: &ByArrivals<Figures>| range(both, |it| it.pod_hours, number);
+            let hours = |both: &ByArrivals<Figures>| range(both, |it| it.activator_hours, number);
             let [was, is] = [&judged.present, &judged.advised];
             let told = [
                 (
@@ -90,7 +162,8 @@ pub(in crate::analysis::advise) fn reason(verdict: Finding, judged: &Judged) -> 
                     ),
                 ),
             ];
-            Vec::from_iter(told.into_iter().filter(|it| gains.contains(&it.0)).map(|it| it.1)).join(" ")
+            let told = told.into_iter().filter(|it| gains.is_some_and(|gains| gains.contains(&it.0)));
+            Vec::from_iter(max_scale_reason(judged).into_iter().chain(told.map(|it| it.1))).join(" ")
         }
         (Finding::TooThin, _) if judged.meets_the_goal() == [true; 2] => format!(
             "It meets the goal of {goal} on the later history, but delays {} of requests on the earlier. So there is \
@@ -102,19 +175,14 @@ pub(in crate::analysis::advise) fn reason(verdict: Finding, judged: &Judged) -> 
              access log to tune."
         ),
         _ if judged.meets_the_goal()[1] => format!("It meets the goal of {goal} delayed, and {tried}."),
-        _ => {
-            let bound =
-                judged.settings.max_scale.map(|it| format!(" Its max-scale of {it} is never raised."));
-            let bound = bound.unwrap_or_default();
-            format!("It delays {now} of requests, against a goal of {goal}, but {tried}.{bound}")
-        }
+        _ => format!("It delays {now} of requests, against a goal of {goal}, but {tried}."),
     }
 }
 
 pub fn summary(all: &[Advice], (from, until): (i64, i64)) -> String {
     let counts = [
         (Standing::Change, "to change"),
-        (Standing::NoBetterFound, "with delays that no change cures"),
+        (Standing::NoBetterFound, "with delays and no cure found"),
         (Standing::IdlePods, "with idle pods"),
         (Standing::Fine, "to keep"),
         (Standing::TooThin, "with too little data"),
@@ -122,7 +190,7 @@ pub fn summary(all: &[Advice], (from, until): (i64, i64)) -> String {
     .map(|(standing, text)| (all.iter().filter(|it| it.standing() == standing).count(), text));
     let counts = counts.iter().filter(|it| it.0 > 0).map(|(count, text)| format!("{count} {text}"));
     format!(
-        "{} revision{} from {} to {} UTC: {}.",
+        "{} service{} from {} to {} UTC: {}.",
         all.len(),
         if all.len() == 1 { "" } else { "s" },
         date(from),
@@ -131,89 +199,19 @@ pub fn summary(all: &[Advice], (from, until): (i64, i64)) -> String {
     )
 }
 
-/// The ranked revisions, with what each change does to a day's figures.
-pub fn ranking(all: &[Advice]) -> Table {
-    let row = |(rank, advice): (usize, &Advice)| {
-        let gain = advice.held_out.as_ref().filter(|_| advice.verdict == Finding::Change).map(|it| &it.gain);
-        let signed = |saved: f64| format!("{}{}", if saved <= -0.05 { "+" } else { "" }, number(-saved));
-        let cell = |figure: fn(&Figures) -> f64| {
-            gain.map(|it| it.range(|it| signed(figure(it)))).unwrap_or_default()
-        };
-        vec![
-            rank.to_string(),
-            advice.name.to_string(),
-            advice.standing().to_string(),
-            cell(|it| it.pod_hours),
-            cell(|it| it.delayed),
-            cell(|it| it.activator_hours),
-            cell(|it| it.cold_starts),
-        ]
-    };
-    let header =
-        vec!["#", "revision", "verdict", "pod-hours", "delayed requests", "activator hours", "cold starts"];
-    Table { header, rows: (1..).zip(all).map(row).collect() }
-}
-
-fn figures_table(
-    first: &'static str,
-    rows: impl IntoIterator<Item = (String, ByArrivals<Figures>)>,
-) -> Table {
-    let row = |(name, both): (String, ByArrivals<Figures>)| {
-        let cell = |figure: fn(&Figures) -> f64| both.range(|it| number(figure(it)));
-        vec![
-            name,
-            cell(|it| it.pod_hours),
-            delayed(&both),
-            cell(|it| it.dropped),
-            cell(|it| it.activator_hours),
-            cell(|it| it.cold_starts),
-        ]
-    };
-    let header = vec![first, "pod-hours", "delayed", "dropped", "activator hours", "cold starts"];
-    Table { header, rows: rows.into_iter().map(row).collect() }
-}
-
-/// The table of settings and that of TBC values, each with what to make of it.
-pub fn comparisons(advice: &Advice) -> Vec<(Table, String)> {
-    let Some(judged) = &advice.held_out else { return Vec::new() };
-    let mut rows = vec![("present".to_owned(), judged.present)];
-    rows.extend(judged.gains.map(|_| ("advised".to_owned(), judged.advised)));
-    rows.push(match judged.settings.policy.name() {
-        "kpa" => ("goal policy".to_owned(), judged.policies.goal),
-        _ => ("kpa policy".to_owned(), judged.policies.kpa),
-    });
-    let policy = match judged.policies.better {
-        BetterPolicy::Goal => "The goal policy is clearly better than kpa here.",
-        BetterPolicy::Kpa => {
-            "The goal policy does worse than the best of kpa, though a series can overstate its cost."
-        }
-        BetterPolicy::TooClose => "The goal policy against kpa is too close to call from a series.",
-    };
-    let values = judged.burst_capacities.iter().map(|row| {
-        let marks = [(row.is_present, " present"), (row.is_advised, " (take)")]
-            .map(|(is, mark)| if is { mark } else { "" });
-        (format!("{}{}", row.target_burst_capacity, marks.concat()), row.figures)
-    });
-    vec![
-        (figures_table("a day of", rows), policy.to_owned()),
-        (figures_table("TBC", values), burst_capacity(judged)),
-    ]
-}
-
-fn burst_capacity(judged: &Judged) -> String {
-    let value = judged.settings.target_burst_capacity.value();
-    let effect = match value {
-        0.0 => "the activator is in the path only around zero pods, so a larger burst than any seen goes straight to the pods".to_owned(),
-        ..0.0 => "the activator is always in the path".to_owned(),
-        _ => format!("the activator leaves the path while the pods have {value} to spare"),
-    };
-    let is_kept = judged.burst_capacities.iter().any(|it| it.is_present && it.is_advised);
-    format!("{} TBC {value}: {effect}.", if is_kept { "Keep" } else { "Take" })
-}
-
 /// What the advice rests on, as a term and its text.
 pub fn grounds(advice: &Advice) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
+    if !advice.other_revisions.is_empty() {
+        let name = |revision: &String| {
+            RevisionName { revision: revision.clone(), ..advice.name.clone() }.to_string()
+        };
+        let named = Vec::from_iter(advice.other_revisions.iter().take(MAX_NAMED).map(name)).join(", ");
+        let more = advice.other_revisions.len().saturating_sub(MAX_NAMED);
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let text = format!("the load of {named}{more} is added, as if this revision had taken all of it.");
+        lines.push(("Revisions", text));
+    }
     if let Some(it) = advice.history.as_ref().filter(|it| it.known_seconds > 0) {
         let [known, step, idle, gaps] =
             [it.known_seconds, it.step_seconds, it.idle_seconds, it.gap_seconds].map(|it| length(it as f64));
