@@ -232,3 +232,11 @@ fn a_series_that_is_slower_at_busy_times_or_drifts_keeps_its_concurrency() {
         assert_eq!(history.steps, History::of(load(), None).unwrap().steps);
     }
 }
+
+#[test]
+fn a_series_in_which_the_service_is_slow_for_a_while_keeps_its_concurrency() {
+    let duration = |second: i64| 1.0 + (240 - (second - 450).abs()).clamp(0, 90) as f64 / 10.0;
+    let concurrency = each_second((0..900).map(|second| 20.0 * duration(second)));
+    let load = Chosen { concurrency: Some(concurrency), ..queued_load(|_| 20.0) };
+    assert_eq!(History::without_waits(load, None, None).unwrap().waits.queues, 0);
+}

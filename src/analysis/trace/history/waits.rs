@@ -128,7 +128,7 @@ fn at_a_ceiling(rows: &mut [Row], step: f64) -> usize {
 }
 
 /// What arrives and does not add to the open requests has been completed. Behind a queue, that rate stays level while
-/// the backlog moves. A service that merely slows down looks alike for a moment, so a short queue must also have
+/// the backlog moves, for most of the time. A service that merely slows down looks alike for a moment, so a short queue must also have
 /// come with more requests.
 fn is_a_queue(blocks: &[Block], run: Range<usize>, level: f64, length: f64) -> bool {
     let (before, stretch) = (&blocks[run.start.saturating_sub(4)..run.start], &blocks[run]);
@@ -146,5 +146,5 @@ fn is_a_queue(blocks: &[Block], run: Range<usize>, level: f64, length: f64) -> b
     let top_rate = |blocks: &[Block]| blocks.iter().map(|block| block.rps).fold(0.0, f64::max);
     let is_busier = top_rate(stretch) > 1.2 * top_rate(before);
     let is_deep = stretch.iter().any(|block| block.concurrency > 3.0 * level * top_rate(stretch));
-    is_deep && level_blocks >= if is_busier { 2 } else { 6 }
+    is_deep && level_blocks >= (stretch.len() / 2).max(if is_busier { 2 } else { 6 })
 }
