@@ -27,8 +27,10 @@ enum Place {
     Sidecar,
 }
 
-/// For each place, each policy's milliseconds.
-pub fn measure(options: &Options) -> Result<[(&'static str, [Vec<f64>; 2]); 3]> {
+/// A place, and each policy's milliseconds.
+pub type Row = (&'static str, [Vec<f64>; 2]);
+
+pub fn measure(options: &Options) -> Result<[Row; 3]> {
     let places = [Place::LocalIngress, Place::Activator, Place::Sidecar];
     let mut rows = ["local ingress", "separate activator", "sidecar"].map(|name| (name, [vec![], vec![]]));
     let mut random = fastrand::Rng::with_seed(1);

@@ -16,6 +16,7 @@ pub const MAX_MESSAGE: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "nearly every message is a route")]
 pub enum ToActivator {
     Route {
         #[serde(flatten)]
