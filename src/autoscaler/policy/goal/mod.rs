@@ -75,10 +75,9 @@ impl Policy for Goal {
         let at_start =
             if guard.is_zero() || self.pods_at_start < 2 { 0.0 } else { self.pods_at_start.into() };
         self.for_waiting.take_if(|&mut (_, until)| until <= now);
-        let seated = self.learned.as_ref().map_or(0.0, |learned| {
-            let (outlook, ready) = (learned.outlook(now, settings, demand), f64::from(input.seen.ready_pods));
-            outlook.pods_for_backlog(input.waiting * outlook.queue.duration, ready).min(ready + 1.0)
-        });
+        let (queue, ready) = (demand.queue(settings), input.seen.ready_pods);
+        let is_too_long = input.waiting * queue.duration > queue.max_wait * settings.capacity(ready);
+        let seated = if is_too_long { f64::from(ready) + 1.0 } else { 0.0 };
         if input.waiting > 0.0 && self.for_waiting.is_none_or(|(pods, _)| pods < seated) {
             self.for_waiting = Some((seated, now + demand.startup(settings).as_secs() as i64 + 2));
         }
