@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures_util::future::poll_immediate;
 use http::{HeaderName, HeaderValue, StatusCode};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Role;
@@ -77,6 +76,15 @@ impl Unanswered {
         Self { outcome, why: why.to_string(), is_untaken }
     }
 
+    pub fn status(&self) -> StatusCode {
+        match self.outcome {
+            RequestOutcome::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            RequestOutcome::UpstreamError => StatusCode::BAD_GATEWAY,
+            RequestOutcome::Abandoned => StatusCode::BAD_REQUEST,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
     pub fn broken_body() -> Self {
         Self::new(RequestOutcome::Abandoned, "the request's body broke off")
     }
@@ -96,7 +104,7 @@ impl Dispatch {
         timeout: Duration,
         client_gone: Option<&CancellationToken>,
     ) -> Result<Answered<O::Response>, Unanswered> {
-        let (mut is_at_a_pod, arrived, mut ticket) = (false, Instant::now(), None);
+        let (mut is_at_a_pod, mut is_first_try, mut ticket) = (false, self.detour.is_none(), None);
         let connect_timeout = if role == Role::Activator { CONNECT_TIMEOUT } else { timeout };
         let mut tls_failure = None;
         let try_the_pods = async {
@@ -121,8 +129,11 @@ impl Dispatch {
             loop {
                 is_at_a_pod = false;
                 let permit = self.acquire(&mut ticket, client_gone).await?;
-                let waited = arrived.elapsed();
-                if let Some(held) = self.in_flight.end_waiting().filter(|_| role == Role::Activator) {
+                let held = self.in_flight.end_waiting();
+                // A request that found room at once costs no reading of the clock.
+                let is_prompt = std::mem::take(&mut is_first_try) && held.is_none();
+                let waited = if is_prompt { Duration::ZERO } else { self.in_flight.began.elapsed() };
+                if let Some(held) = held.filter(|_| role == Role::Activator) {
                     request.set_header(WAITED, (held.as_micros() as u64).into());
                 }
                 is_at_a_pod = true;
@@ -188,6 +199,9 @@ impl Dispatch {
                 }
                 if unanswered.is_untaken {
                     self.in_flight.hand_back();
+                }
+                if !client_gone.is_some_and(CancellationToken::is_cancelled) {
+                    self.in_flight.refused(unanswered.status());
                 }
                 self.in_flight.fail(unanswered.outcome, &unanswered.why);
                 Err(unanswered)

@@ -153,16 +153,18 @@ impl Gate {
         dispatch: &mut Dispatch,
         upgrade: Option<HeaderValue>,
     ) -> Result<Sender, Box<Response<Body>>> {
+        let mut refuse = |status, reason, why| {
+            dispatch.in_flight.refused(status);
+            Box::new(body::refusal(status, reason, why))
+        };
         if request.method() == Method::CONNECT {
-            let mut refusal =
-                body::refusal(StatusCode::METHOD_NOT_ALLOWED, "connect", "CONNECT is not supported");
+            let mut refusal = refuse(StatusCode::METHOD_NOT_ALLOWED, "connect", "CONNECT is not supported");
             let others = HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS, TRACE");
             refusal.headers_mut().insert(ALLOW, others);
-            return Err(refusal.into());
+            return Err(refusal);
         }
         if !headers::names_one_host(request) {
-            let why = "a request must have exactly one Host";
-            return Err(body::refusal(StatusCode::BAD_REQUEST, "bad_host", why).into());
+            return Err(refuse(StatusCode::BAD_REQUEST, "bad_host", "a request must have exactly one Host"));
         }
         let peer = &dispatch.in_flight.peer;
         // A router admits the header only from a pod. The app then sees the same hops as in proxy mode.
@@ -183,13 +185,14 @@ impl Gate {
             _ => Sender::Client,
         };
         dispatch.in_flight.has_a_fallback = sender != Sender::Client;
+        // The sidecar that it overflowed from sees the whole wait, and what the client gets.
+        dispatch.in_flight.is_counted_elsewhere = is_overflow && sender == Sender::Activator;
         Ok(sender)
     }
 
     pub fn refusal(&self, unanswered: Unanswered, sender: Sender) -> Response<Body> {
-        let Unanswered { outcome, why, is_untaken } = unanswered;
-        let mut refusal = body::refusal(status_of(outcome), outcome.name(), why);
-        if is_untaken && sender != Sender::Client {
+        let mut refusal = body::refusal(unanswered.status(), unanswered.outcome.name(), &unanswered.why);
+        if unanswered.is_untaken && sender != Sender::Client {
             refusal.headers_mut().insert(NOT_TAKEN, HeaderValue::from_static("true"));
         }
         refusal
@@ -237,14 +240,5 @@ impl Gate {
             drop((permit, in_flight));
         });
         response.map(|_| Either::Right(http_body_util::Full::default()))
-    }
-}
-
-fn status_of(outcome: RequestOutcome) -> StatusCode {
-    match outcome {
-        RequestOutcome::Timeout => StatusCode::GATEWAY_TIMEOUT,
-        RequestOutcome::UpstreamError => StatusCode::BAD_GATEWAY,
-        RequestOutcome::Abandoned => StatusCode::BAD_REQUEST,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
     }
 }

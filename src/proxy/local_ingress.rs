@@ -12,7 +12,8 @@ use ipnet::IpNet;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::body::{self, Body};
+use super::body::Body;
+use super::finished::refuse_unrouted;
 use super::probes::{self, Prober};
 use super::router::{Hosts, InServeMode, Loads, Lookup, Options, Router};
 use super::{OnDisconnect, RequestMetrics, Timeouts, headers};
@@ -121,7 +122,7 @@ impl Ingresses {
             match chosen {
                 Ok(ingress) => ingress.router.answer(request, peer).await,
                 Err(_) if Prober::of(&request) == Some(Prober::LoadBalancer) => probes::passive_answer(),
-                Err(why) => body::refusal(StatusCode::NOT_FOUND, "unknown_revision", why),
+                Err(why) => refuse_unrouted(StatusCode::NOT_FOUND, "unknown_revision", why),
             }
         }
     }

@@ -3,8 +3,10 @@
 
 pub mod activator;
 mod body;
+mod counters;
 mod dispatch;
 pub mod fast_path;
+mod finished;
 mod gate;
 mod headers;
 mod limiter;

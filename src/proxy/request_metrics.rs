@@ -2,14 +2,17 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use strum::{IntoStaticStr, VariantNames};
 
+use super::counters::{Histogram, StatusCounts};
 use crate::prometheus::encoder::{Labels, TextEncoder};
 
-/// The upper bounds of the wait's buckets, in seconds. The first holds every request that did not wait.
-const WAIT_BUCKETS: [f64; 10] = [0.001, 0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 15.0, 60.0, f64::INFINITY];
+/// These statuses are exported as 0 from the start, since `rate()` does not see the rise of a series that is new.
+const EXPECTED_STATUSES: [usize; 5] = [200, 500, 502, 503, 504];
+
+/// This process's answers to requests for which it found no revision.
+pub(super) static UNROUTED: StatusCounts = StatusCounts::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "snake_case")]
@@ -52,8 +55,9 @@ pub struct RequestMetrics {
     /// Idle WebSockets count in `open` too.
     pub(super) idle_websockets: AtomicU64,
     outcomes: [AtomicU64; RequestOutcome::VARIANTS.len()],
-    waits: [AtomicU64; WAIT_BUCKETS.len()],
-    waited_microseconds: AtomicU64,
+    pub(super) waits: Histogram,
+    pub(super) statuses: StatusCounts,
+    pub(super) durations: Histogram,
 }
 
 impl RequestMetrics {
@@ -71,22 +75,17 @@ impl RequestMetrics {
 
     /// How many responses have begun.
     pub fn answered_requests(&self) -> u64 {
-        self.waits.iter().map(|count| count.load(Relaxed)).sum()
+        self.waits.count()
     }
 
     pub(super) fn ended(&self, outcome: RequestOutcome) {
         self.outcomes[outcome as usize].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn waited(&self, time: Duration) {
-        let bucket = WAIT_BUCKETS.partition_point(|&bound| bound < time.as_secs_f64());
-        self.waits[bucket].fetch_add(1, Relaxed);
-        self.waited_microseconds.fetch_add(time.as_micros() as u64, Relaxed);
-    }
-
-    /// Writes nothing if `all_metrics` is empty.
+    /// Writes nothing while there is neither a revision nor a request.
     pub fn write_all(encoder: &mut TextEncoder, role: Role, all_metrics: &[(Labels, &Self)]) {
-        if all_metrics.is_empty() {
+        let has_unrouted = role == Role::Activator && !UNROUTED.is_empty();
+        if all_metrics.is_empty() && !has_unrouted {
             return;
         }
         let name = |series: &str| match role {
@@ -95,8 +94,8 @@ impl RequestMetrics {
         };
         let read = |counter: &AtomicU64| counter.load(Relaxed) as f64;
 
-        let [open, waiting, requests, wait] =
-            ["open_requests", "waiting_requests", "requests_total", "wait_seconds"].map(name);
+        let [open, waiting, requests, responses] =
+            ["open_requests", "waiting_requests", "requests_total", "responses_total"].map(name);
         encoder.family(&open, "Requests that have not ended, those that wait included.");
         all_metrics.iter().for_each(|(labels, metrics)| encoder.sample(&open, labels, read(&metrics.open)));
         encoder.family(&waiting, "Requests that wait for room at a pod.");
@@ -109,21 +108,24 @@ impl RequestMetrics {
                 encoder.sample(&requests, &labels.and("result", result), read(count));
             }
         }
-
-        encoder.family_of_type(
-            &wait,
-            "How long a request that was forwarded had waited for room.",
-            "histogram",
-        );
-        let [bucket, sum, count] = ["bucket", "sum", "count"].map(|part| format!("{wait}_{part}"));
+        encoder.family(&responses, "Requests that have ended, by the status that the client got.");
         for (labels, metrics) in all_metrics {
-            let mut total = 0.0;
-            for (bound, within) in WAIT_BUCKETS.iter().zip(&metrics.waits) {
-                total += read(within);
-                encoder.sample(&bucket, &labels.and("le", &bound.to_string().replace("inf", "+Inf")), total);
-            }
-            encoder.sample(&sum, labels, read(&metrics.waited_microseconds) / 1e6);
-            encoder.sample(&count, labels, total);
+            metrics.statuses.write(encoder, &responses, labels, &EXPECTED_STATUSES);
         }
+        if has_unrouted {
+            UNROUTED.write(encoder, &responses, &Labels::default(), &[]);
+        }
+        Histogram::write_all(
+            encoder,
+            &name("wait_seconds"),
+            "How long a request that was forwarded had waited for room.",
+            all_metrics.iter().map(|(labels, metrics)| (labels, &metrics.waits)),
+        );
+        Histogram::write_all(
+            encoder,
+            &name("request_duration_seconds"),
+            "The time from a request's arrival to the last byte of its response.",
+            all_metrics.iter().map(|(labels, metrics)| (labels, &metrics.durations)),
+        );
     }
 }

@@ -11,6 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::finished::{CLIENT_LEFT, NO_RESPONSE};
 use super::open_files::Files;
 use super::request_metrics::{RequestMetrics, RequestOutcome};
 use super::wait_log::{Stretch, WaitLog};
@@ -77,7 +78,14 @@ impl Traffic {
         (guard, is_first)
     }
 
-    /// Tracks a request that is no load here, and is counted only if we cut or refuse it.
+    /// Tracks a probe, or a request for a passive path, which says nothing of what users get.
+    pub fn begin_passive<B>(self: &Arc<Self>, request: &Request<B>, peer: Peer) -> InFlightGuard {
+        let mut guard = self.begin_unmetered(request, peer);
+        guard.is_passive = true;
+        guard
+    }
+
+    /// Tracks a request that is no load here, and has a result only if we cut or refuse it.
     pub fn begin_unmetered<B>(self: &Arc<Self>, request: &Request<B>, peer: Peer) -> InFlightGuard {
         InFlightGuard {
             traffic: self.clone(),
@@ -90,6 +98,8 @@ impl Traffic {
             outcome: RequestOutcome::Abandoned,
             cut: None,
             status: None,
+            is_passive: false,
+            is_counted_elsewhere: false,
             is_overflowed: false,
             has_a_fallback: false,
             files: Files::default(),
@@ -115,15 +125,18 @@ pub struct InFlightGuard {
     metered: Option<Metered>,
     method: Method,
     uri: Uri,
-    began: Instant,
+    pub began: Instant,
     /// Absent unless the request has had to wait, here or at an activator.
     wait: Option<Box<Wait>>,
     pub peer: Peer,
     pub outcome: RequestOutcome,
     /// Why a tunnel was cut, since the listener does not see a tunnel's end.
     pub cut: Option<Cut>,
-    /// The response's status, once the response has begun.
+    /// The status of the app's response or of our refusal, once there is one.
     status: Option<StatusCode>,
+    is_passive: bool,
+    /// Whether the response is another sidecar's to count, or goes to a proxy of ours that will try elsewhere.
+    pub is_counted_elsewhere: bool,
     /// Whether the request has been passed to an activator.
     pub is_overflowed: bool,
     /// Whether the sender is a proxy of ours, which has another place for a request that no app has seen.
@@ -193,7 +206,7 @@ impl InFlightGuard {
 
     pub fn waited(&self, time: Duration) {
         if self.is_load() {
-            self.traffic.metrics.waited(time);
+            self.traffic.metrics.waits.observe(time);
         }
     }
 
@@ -201,8 +214,27 @@ impl InFlightGuard {
         (self.outcome, self.status) = (RequestOutcome::Forwarded, Some(status));
         if status == StatusCode::SWITCHING_PROTOCOLS {
             self.traffic.tunnels.fetch_add(1, Relaxed);
+            // The response ends here. A tunnel's hours would drown the other durations.
+            self.count_response(self.began.elapsed());
         }
         self.progressed();
+    }
+
+    /// The client gets an answer of our own.
+    pub fn refused(&mut self, status: StatusCode) {
+        self.status = Some(status);
+    }
+
+    fn status_code(&self) -> u16 {
+        let without_one = if self.outcome == RequestOutcome::Cut { NO_RESPONSE } else { CLIENT_LEFT };
+        self.status.map_or(without_one, |status| status.as_u16())
+    }
+
+    fn count_response(&self, duration: Duration) {
+        if !self.is_passive && !self.is_counted_elsewhere {
+            self.traffic.metrics.statuses.add(self.status_code());
+            self.traffic.metrics.durations.observe(duration);
+        }
     }
 
     pub fn progressed(&self) {
@@ -214,7 +246,8 @@ impl InFlightGuard {
     }
 
     /// No app has seen the request. If an activator sent it, the pod that takes it will count its arrival.
-    pub fn hand_back(&self) {
+    pub fn hand_back(&mut self) {
+        self.is_counted_elsewhere |= self.has_a_fallback;
         if let Some(Metered { proxied: true }) = self.metered {
             self.traffic.meter.lock().hand_back(self.traffic.epoch.elapsed());
         }
@@ -249,12 +282,19 @@ impl Drop for InFlightGuard {
         {
             self.fail(RequestOutcome::Cut, &cut.to_string());
         }
+        // The meter's clock is read under its lock, so that its time never goes back.
+        let meter = self.metered.as_ref().map(|metered| (self.traffic.meter.lock(), metered.proxied));
+        let now = Instant::now();
+        if let Some((mut meter, proxied)) = meter {
+            meter.end(now - self.traffic.epoch, proxied);
+        }
+        if self.is_load() {
+            self.traffic.metrics.open.fetch_sub(1, Relaxed);
+        }
         if self.status == Some(StatusCode::SWITCHING_PROTOCOLS) {
             self.traffic.tunnels.fetch_sub(1, Relaxed);
-        }
-        if let Some(Metered { proxied }) = self.metered {
-            self.traffic.meter.lock().end(self.traffic.epoch.elapsed(), proxied);
-            self.traffic.metrics.open.fetch_sub(1, Relaxed);
+        } else {
+            self.count_response(now - self.began);
         }
         if self.is_overflowed {
             self.traffic.overflowed.fetch_add(1, Relaxed);

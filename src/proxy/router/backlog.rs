@@ -179,7 +179,7 @@ impl Backlog {
         limiter: Arc<Limiter>,
     ) -> Result<Dispatch, Box<Response<Body>>> {
         if limiter.has_pods() {
-            let in_flight = self.traffic.begin_unmetered(request, peer);
+            let in_flight = self.traffic.begin_passive(request, peer);
             return Ok(Dispatch { limiter, permit: None, in_flight, detour: None });
         }
         Err(Box::new(limiter.outlook.cause().map_or_else(probes::passive_answer, |cause| {

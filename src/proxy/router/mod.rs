@@ -24,8 +24,9 @@ pub use backlog::{InServeMode, Reported};
 pub use hosts::Hosts;
 pub use routes::{Lookup, RouteBy, Routes};
 
-use super::body::{self, Body};
+use super::body::Body;
 use super::dispatch::Dispatch;
+use super::finished::refuse_unrouted;
 use super::gate::{Admission, Gate};
 use super::headers::OVERFLOW;
 use super::probes::{self, Prober};
@@ -169,8 +170,8 @@ impl Router {
             routes.find(request, lookup).map_err(|why| (routes.is_complete, why))
         };
         let backlog = found.map_err(|(is_complete, why)| match is_complete {
-            true => body::refusal(StatusCode::NOT_FOUND, "unknown_revision", why),
-            false => body::refusal(
+            true => refuse_unrouted(StatusCode::NOT_FOUND, "unknown_revision", why),
+            false => refuse_unrouted(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "no_routes",
                 format!(
@@ -179,7 +180,11 @@ impl Router {
             ),
         })?;
         let no_port = || {
-            body::refusal(StatusCode::NOT_FOUND, "unknown_revision", "the Service no longer has this port")
+            refuse_unrouted(
+                StatusCode::NOT_FOUND,
+                "unknown_revision",
+                "the Service no longer has this port".into(),
+            )
         };
         let limiter = backlog.limiter_of(port).ok_or_else(no_port)?;
         if backlog.is_passive(request) {

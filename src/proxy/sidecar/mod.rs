@@ -171,7 +171,7 @@ impl Sidecar {
         let place =
             self.health_checks.clone().try_acquire_owned().ok().filter(|_| !self.stop.is_cancelled())?;
         let permit = Some(self.limiter.try_acquire()?);
-        let mut in_flight = self.traffic.begin_unmetered(request, peer);
+        let mut in_flight = self.traffic.begin_passive(request, peer);
         in_flight.health_check = Some(place);
         Some(Dispatch { limiter: self.limiter.clone(), permit, in_flight, detour: None })
     }
@@ -214,11 +214,11 @@ impl Admission for Sidecar {
         if prober == Some(Prober::Kubelet)
             && let permit @ Some(_) = self.probes.try_acquire()
         {
-            let in_flight = self.traffic.begin_unmetered(request, peer);
+            let in_flight = self.traffic.begin_passive(request, peer);
             return Ok(Dispatch { limiter: self.probes.clone(), permit, in_flight, detour: None });
         }
         if probes::is_passive(request, &self.options.passive_paths) {
-            let in_flight = self.traffic.begin_unmetered(request, peer);
+            let in_flight = self.traffic.begin_passive(request, peer);
             return Ok(Dispatch { limiter: self.limiter.clone(), permit: None, in_flight, detour: None });
         }
         let (is_proxied, permit) = (headers.get(PROXIED_BY) == Some(&ACTIVATOR), self.limiter.try_acquire());

@@ -19,6 +19,7 @@ mod floods;
 mod overflow;
 mod passive;
 pub mod proxy;
+mod responses;
 mod sidecar_endings;
 mod sidecar_limit;
 mod sidecar_load;
