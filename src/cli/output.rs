@@ -48,6 +48,7 @@ pub fn revisions_table(revisions: &[Summary]) -> String {
     for it in revisions {
         let load = |load: Option<f64>| or_dash(load.map(|load| format!("{load:.1}")));
         let states = [
+            ("refused", Some(it.refused.is_some())),
             ("paused", Some(it.paused)),
             ("stale", Some(it.stale)),
             ("panic", it.panic_mode.filter(|_| it.panic_after_start != Some(true))),

@@ -8,14 +8,17 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use terminal_size::{Height, Width, terminal_size_of};
+use url::Url;
 
 use super::api::{self, Address, Api};
 use super::output::{self, Format, or_dash};
 use super::{Exit, block_on};
 use crate::autoscaler::time::{Second, format_duration};
 use crate::config::DEFAULT_LISTEN;
-use crate::daemon::server::{Detail, Summary};
+use crate::daemon::server::{Detail, Overview, StateFilter, Summary};
 use crate::revision::RevisionId;
+
+const MAX_REFUSED_SHOWN: usize = 10;
 
 /// Ask a running daemon: a table of its revisions, or one of them explained
 #[derive(clap::Args)]
@@ -26,6 +29,9 @@ pub struct Args {
     /// Where the daemon listens: HOST:PORT or a URL
     #[arg(long, env = "BURSTSCALE_DAEMON", default_value = DEFAULT_LISTEN.to_string(), value_name = "ADDRESS", value_parser = Address::parse)]
     daemon: Address,
+    /// List only the revisions in this state
+    #[arg(long, conflicts_with = "revision")]
+    state: Option<StateFilter>,
     /// Ask again every 2 s, and put the most urgent revisions first
     #[arg(short, long)]
     watch: bool,
@@ -92,19 +98,60 @@ async fn report(daemon: &Api, args: &Args) -> Result<String, Exit> {
         }
         (Format::Json, revision) => format!("{revision}\n"),
         (Format::Text, _) if args.revision.is_some() => {
-            explained(&Detail::deserialize(answer).with_context(strange)?)
+            let detail = Detail::deserialize(answer).with_context(strange)?;
+            reload_warning(&overview(daemon).await?) + &explained(&detail)
         }
         (Format::Text, _) => {
-            output::revisions_table(&Vec::<Summary>::deserialize(answer).with_context(strange)?) + "\n"
+            let revisions = Vec::<Summary>::deserialize(answer).with_context(strange)?;
+            warnings(&overview(daemon).await?) + &output::revisions_table(&revisions) + "\n"
         }
     })
 }
 
-async fn fetch(daemon: &Api, args: &Args) -> Result<Value, Exit> {
+fn url_of<'a>(daemon: &Api, route: impl IntoIterator<Item = &'a str>) -> Url {
     let mut url = daemon.url.clone();
     if let Ok(mut path) = url.path_segments_mut() {
-        path.pop_if_empty().extend(["api", "v1", "revisions"]);
-        path.extend(args.revision.iter().flat_map(|id| [&*id.namespace, &*id.name]));
+        path.pop_if_empty().extend(["api", "v1"]).extend(route);
+    }
+    url
+}
+
+async fn overview(daemon: &Api) -> anyhow::Result<Overview> {
+    let asked = daemon.get(url_of(daemon, ["daemon"])).await;
+    match asked.with_context(|| format!("cannot ask the daemon at {daemon}"))? {
+        // During an upgrade, the daemon may be older than this command.
+        (StatusCode::NOT_FOUND, _) => Ok(Overview::default()),
+        (status, body) => serde_json::from_slice(&body)
+            .with_context(|| format!("{daemon} answers HTTP {status}, and not as burstscale does")),
+    }
+}
+
+fn reload_warning(overview: &Overview) -> String {
+    overview.reload_error.iter().map(|error| format!("Reload refused: {error}\n\n")).collect()
+}
+
+/// The paragraphs above the table. They come first, because a watch cuts off the end of a long frame.
+fn warnings(overview: &Overview) -> String {
+    let mut text = reload_warning(overview);
+    text.extend(overview.discovery_error.iter().map(|error| format!("Discovery is stale: {error}\n\n")));
+    if overview.refused_count > 0 {
+        let shown = overview.refused_workloads.iter().take(MAX_REFUSED_SHOWN);
+        text += "Refused workloads\n";
+        text.extend(shown.map(|workload| format!("  {}: {}\n", workload.id, workload.message)));
+        if overview.refused_count > MAX_REFUSED_SHOWN {
+            let more = overview.refused_count - MAX_REFUSED_SHOWN;
+            text += &format!("  … and {more} more, which the series burstscale_refused names\n");
+        }
+        text += "\n";
+    }
+    text
+}
+
+async fn fetch(daemon: &Api, args: &Args) -> Result<Value, Exit> {
+    let id = args.revision.iter().flat_map(|id| [&*id.namespace, &*id.name]);
+    let mut url = url_of(daemon, ["revisions"].into_iter().chain(id));
+    if let Some(state) = args.state {
+        url.query_pairs_mut().append_pair("state", state.into());
     }
     if args.watch && args.revision.is_none() {
         url.query_pairs_mut().append_pair("order", "urgency");

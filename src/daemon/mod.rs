@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
+use arc_swap::ArcSwapOption;
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -48,6 +49,7 @@ pub struct Daemon {
     pub locals: LocalRevisions,
     client: Arc<Client>,
     budgets: Arc<Budgets>,
+    reload_error: Arc<ArcSwapOption<String>>,
     listed: StaticDiscovery,
     listeners: Listeners,
     kubernetes: Option<Kubernetes>,
@@ -113,6 +115,7 @@ impl Daemon {
             .zip(kubernetes.as_ref().and_then(Kubernetes::in_charge))
             .map(|(listener, in_charge)| StatSocket::start(listener, registry.clone(), clock, in_charge))
             .transpose()?;
+        let reload_error = Arc::<ArcSwapOption<String>>::default();
         let shared = ServerState {
             registry: registry.clone(),
             clock,
@@ -120,6 +123,7 @@ impl Daemon {
             metrics: locals.metrics.clone(),
             budgets: budgets.clone(),
             render_limit: RenderLimit::new(),
+            reload_error: reload_error.clone(),
             tokens: None,
             activators_tls: None,
         };
@@ -132,6 +136,7 @@ impl Daemon {
             locals,
             client,
             budgets,
+            reload_error,
             listed,
             listeners,
             kubernetes,
@@ -231,7 +236,8 @@ pub async fn run(
 ) -> Result<()> {
     let (stop, hangup) = (signals::stop()?, signals::hangup()?);
     let mut daemon = Daemon::start(&mut config, credentials).await?;
-    let mut reloads = reload::Reloads::new(path, version, config.outline.clone(), hangup);
+    let mut reloads =
+        reload::Reloads::new(path, version, config.outline.clone(), hangup, daemon.reload_error.clone());
 
     // The cluster is still followed during the last saves, so that they hold up no wake.
     let keepers = std::mem::take(&mut daemon.keepers);

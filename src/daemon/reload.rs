@@ -3,9 +3,11 @@
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use arc_swap::ArcSwapOption;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use tokio::signal::unix::Signal;
 use tracing::{error, info};
@@ -53,10 +55,18 @@ pub struct Reloads {
     read: FileVersion,
     /// The outline of the config that was last applied.
     outline: Outline,
+    /// Where the API finds why the latest reload failed.
+    error: Arc<ArcSwapOption<String>>,
 }
 
 impl Reloads {
-    pub fn new(path: &Path, read: FileVersion, outline: Outline, hangup: Signal) -> Self {
+    pub fn new(
+        path: &Path,
+        read: FileVersion,
+        outline: Outline,
+        hangup: Signal,
+        error: Arc<ArcSwapOption<String>>,
+    ) -> Self {
         describe_counter!(RELOADS, "Reloads of the config, by result.");
         describe_gauge!(
             SUCCESSFUL,
@@ -66,7 +76,7 @@ impl Reloads {
             counter!(RELOADS, "result" => result).increment(0);
         }
         gauge!(SUCCESSFUL).set(1);
-        Self { path: path.to_owned(), hangup, read, outline }
+        Self { path: path.to_owned(), hangup, read, outline, error }
     }
 
     /// Hands each valid config to `apply`, which fails if a part of it is not in force. A reload is counted once
@@ -90,6 +100,9 @@ impl Reloads {
                     self.read = FileVersion(None);
                 }
             }
+            let failure =
+                result.as_ref().err().map(|(error, consequence)| format!("{consequence}: {error:#}"));
+            self.error.store(failure.map(Arc::new));
             gauge!(SUCCESSFUL).set(u8::from(result.is_ok()));
             counter!(RELOADS, "result" => if result.is_ok() { "ok" } else { "error" }).increment(1);
         }

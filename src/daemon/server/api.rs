@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::selection::{Order, Selection};
 use super::{ServerState, Summary};
 use crate::autoscaler::sample::Reason;
 use crate::autoscaler::scaling::Limit;
@@ -74,7 +75,7 @@ impl Detail {
         if spec.source == Source::Local && decision.is_some_and(|it| !it.stale && !it.activating) {
             explanation.warnings.extend(status.problem.as_ref().map(|crash| format!("{}.", crash.detail)));
         }
-        let summary = Summary::of_status(revision, &status, &spec);
+        let summary = Summary::of_status(revision, &status, &spec).with_refusal(registry);
         Self {
             history: status.history.points_until(summary.t.unwrap_or_default()),
             summary,
@@ -116,32 +117,14 @@ fn activator_warning(shared: &ServerState, revision: &Revision) -> Option<String
     })
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Order {
-    #[default]
-    Name,
-    Urgency,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Selection {
-    /// A part of `namespace/name`, in any case.
-    filter: String,
-    order: Order,
-    offset: usize,
-    limit: Option<usize>,
-}
-
 pub async fn list(State(shared): State<ServerState>, Query(selection): Query<Selection>) -> Response {
-    let filter = selection.filter.to_lowercase();
     let mut revisions = shared.registry.all();
-    revisions
-        .retain(|revision| filter.is_empty() || revision.id.to_string().to_lowercase().contains(&filter));
-    let (total, limit) = (revisions.len(), selection.limit.unwrap_or(usize::MAX));
+    revisions.retain(|revision| selection.has_name(&revision.id));
+    let (mut total, limit) = (0, selection.limit.unwrap_or(usize::MAX));
     let render = || {
-        let mut summaries: Vec<_> = revisions.iter().map(|revision| Summary::of(revision)).collect();
+        let summaries = revisions.iter().map(|revision| Summary::of(revision).with_refusal(&shared.registry));
+        let mut summaries = Vec::from_iter(summaries.filter(|summary| selection.has_state(summary)));
+        total = summaries.len();
         if matches!(selection.order, Order::Urgency) {
             summaries.sort_by_cached_key(Summary::urgency);
         }
@@ -149,7 +132,7 @@ pub async fn list(State(shared): State<ServerState>, Query(selection): Query<Sel
         serde_json::to_vec(&Vec::from_iter(summaries.iter().skip(selection.offset).take(limit)))
             .unwrap_or_default()
     };
-    let body = shared.render_limit.render(total.min(limit), render).await;
+    let body = shared.render_limit.render(revisions.len().min(limit), render).await;
     ([("content-type", "application/json".to_owned()), ("x-total-count", total.to_string())], body)
         .into_response()
 }

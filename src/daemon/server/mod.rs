@@ -5,15 +5,18 @@ pub mod activators;
 mod api;
 mod daemon_metrics;
 mod gauges;
+mod overview;
 #[cfg(test)]
 mod properties;
 mod render_limit;
+mod selection;
 mod summary;
 mod web_ui;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
@@ -26,7 +29,9 @@ use tower_http::compression::CompressionLayer;
 
 pub use api::Detail;
 pub use daemon_metrics::DaemonMetrics;
+pub use overview::Overview;
 pub use render_limit::RenderLimit;
+pub use selection::StateFilter;
 pub use summary::Summary;
 
 use crate::local::LocalMetrics;
@@ -46,6 +51,8 @@ pub struct ServerState {
     pub metrics: Arc<LocalMetrics>,
     pub budgets: Arc<Budgets>,
     pub render_limit: RenderLimit,
+    /// Why the latest reload failed, if it did.
+    pub reload_error: Arc<ArcSwapOption<String>>,
     pub tokens: Option<Arc<Reloadable<Tokens>>>,
     /// The TLS of the listener for activators.
     pub activators_tls: Option<Acceptor>,
@@ -58,6 +65,7 @@ pub fn router(shared: ServerState) -> Router {
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
+        .route("/api/v1/daemon", get(overview::serve))
         .route("/api/v1/revisions", get(api::list))
         .route("/api/v1/revisions/{namespace}/{name}", get(api::one))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))

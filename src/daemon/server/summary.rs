@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::autoscaler::scaling::{Cause, SignalCount};
 use crate::autoscaler::time::Second;
-use crate::revision::{Action, Revision, RevisionId, Source, Spec, Status};
+use crate::revision::{Action, Registry, Revision, RevisionId, Source, Spec, Status};
 
 /// A revision's series. What is not known is `None`, and never 0.
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,6 +68,8 @@ pub struct Summary {
     pub schedule_max_scale: Option<u32>,
     pub budget: Option<String>,
     pub budget_denied_pods: Option<u32>,
+    /// The reason why its workload is not scaled or not routed. Only `with_refusal` sets it.
+    pub refused: Option<String>,
 }
 
 impl Summary {
@@ -139,7 +141,12 @@ impl Summary {
             schedule_max_scale: decision.and_then(|it| it.scheduled.max_scale),
             budget: spec.settings.budget.as_ref().map(|it| it.name.clone()),
             budget_denied_pods: decision.and_then(|it| it.denied_pods),
+            refused: None,
         }
+    }
+
+    pub(super) fn with_refusal(self, registry: &Registry) -> Self {
+        Self { refused: registry.refusal(&self.id).map(|refusal| refusal.reason.name().to_owned()), ..self }
     }
 
     pub fn capacity(&self) -> Option<f64> {

@@ -200,6 +200,8 @@ pub async fn served() -> Lines {
     assert!(status(" shop/down").is_superset(&fields("", &details[1])));
 
     let mut lines = fields("json /api/v1/revisions ", &list);
+    let overview = serde_json::from_str(&daemon.get("/api/v1/daemon").await).unwrap();
+    lines.extend(fields("json /api/v1/daemon ", &overview));
     let shard = Daemon::run(&json!({"listen": "127.0.0.1:0", "shard": {"index": 0, "count": 2}})).await;
     lines.extend(series("run", &shard.get("/metrics").await).into_iter().filter(|it| it.contains("_shards")));
     lines.extend(fields("json /api/v1/revisions/{namespace}/{name} ", &details));
