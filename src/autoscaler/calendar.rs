@@ -51,6 +51,12 @@ pub fn zone(name: &str) -> Option<TimeZone> {
     TimeZone::tzif(name, rules).ok()
 }
 
+/// Formats a time as RFC 3339 does, in UTC if there is no zone.
+pub fn show(at: Second, zone: Option<&TimeZone>) -> String {
+    let at = timestamp(at);
+    zone.map_or_else(|| at.to_string(), |zone| at.display_with_offset(zone.to_offset(at)).to_string())
+}
+
 #[derive(Debug)]
 pub struct Recurrence {
     start: Cron,
@@ -99,7 +105,7 @@ impl Recurrence {
 
     /// Formats a time in the zone, such as `2026-03-02T08:00:00+01:00`.
     pub fn show(&self, at: Second) -> String {
-        timestamp(at).display_with_offset(self.zone.to_offset(timestamp(at))).to_string()
+        show(at, Some(&self.zone))
     }
 
     fn wall_time(&self, at: Second) -> WallTime {

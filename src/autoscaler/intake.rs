@@ -44,6 +44,7 @@ impl Intake {
     ) -> Option<(Observation, Option<Load>)> {
         let reported = self.carry_over.carry(now, self.reports.standing(now));
         let (at_pods, at_activators) = (scraped.part.waits(), self.reports.take_delayed());
+        let harm = (at_pods.unwrap_or_default().harm + self.reports.take_harm()).rounded();
         self.waiting_at_pods = at_pods.unwrap_or_default().waiting;
         self.queue.settle(self.waiting());
         // Held requests and signals call for pods even if no endpoint has ever answered.
@@ -60,7 +61,8 @@ impl Intake {
             .zip(at_activators)
             .filter(|_| sample.load.is_some() && !sample.held_requests_unseen)
             .map(|(at_pods, at_activators)| at_pods.delayed.saturating_add(at_activators));
-        let seen = Observation { ready_pods, sample: quality, delayed_requests, ..self.seen(now, window) };
+        let seen =
+            Observation { ready_pods, sample: quality, delayed_requests, harm, ..self.seen(now, window) };
         Some((seen, sample.load.map(|load| load.beyond(ahead))))
     }
 

@@ -40,14 +40,14 @@ impl Served {
     }
 
     fn wake_for(&mut self, waiting: u32) -> Option<Decision> {
-        self.report(Some(Waits { delayed: 0, waiting }));
+        self.report(Some(Waits { waiting, ..Waits::NONE }));
         self.autoscaler.handle(self.next, Input::Wake);
         self.autoscaler.poll_decision()
     }
 }
 
 fn delayed(delayed: u32) -> Option<Waits> {
-    Some(Waits { delayed, waiting: 0 })
+    Some(Waits { delayed, ..Waits::NONE })
 }
 
 #[test]
@@ -83,11 +83,11 @@ fn the_goal_policy_decides_when_a_queue_forms_or_doubles_and_not_while_it_stays(
     served.pass(100, delayed(0), [delayed(0); 2]);
     let decided = Vec::from_iter((1..=100).filter_map(|waiting| Some((waiting, served.wake_for(waiting)?))));
     assert_eq!(Vec::from_iter(decided.iter().map(|it| it.0)), [1, 2, 4, 8, 16, 32, 64]);
-    served.pass(3, Some(Waits { delayed: 0, waiting: 100 }), [delayed(0); 2]);
+    served.pass(3, Some(Waits { waiting: 100, ..Waits::NONE }), [delayed(0); 2]);
     assert!(served.wake_for(100).is_none());
     served.pass(1, delayed(0), [delayed(0), Some(Waits::default())]);
     assert!(!served.autoscaler.is_wake_due());
-    served.pass(1, delayed(0), [delayed(0), Some(Waits { delayed: 0, waiting: 1 })]);
+    served.pass(1, delayed(0), [delayed(0), Some(Waits { waiting: 1, ..Waits::NONE })]);
     assert!(served.autoscaler.is_wake_due());
 }
 
@@ -104,4 +104,15 @@ fn waiting_requests_change_nothing_of_kpa_whether_or_not_it_acts() {
         });
         assert_eq!((calm[0].0.0, &calm), ("kpa", &queued));
     }
+}
+
+#[test]
+fn a_decision_has_the_harm_since_the_one_before_and_says_whether_all_measured() {
+    let harm = |lost, longest_wait_milliseconds| sample::Harm { lost, longest_wait_milliseconds };
+    let waits = |lost, longest| Some(Waits { harm: harm(lost, longest), ..Waits::NONE });
+    let mut served = Served::new("", 10);
+    let whole = served.pass(5, waits(1, 1240), [waits(2, 300), waits(0, 0)]);
+    assert_eq!((whole.harm, whole.is_harm_whole), (harm(6, 1200), Some(true)));
+    let part = served.pass(2, waits(1, 0), [None; 2]);
+    assert_eq!((part.harm, part.is_harm_whole), (harm(2, 0), Some(false)));
 }

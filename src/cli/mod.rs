@@ -7,6 +7,7 @@ mod check;
 mod completions;
 mod demo;
 mod example_app;
+mod incidents;
 mod inject;
 mod knative;
 mod log_queue;

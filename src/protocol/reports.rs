@@ -100,7 +100,7 @@ mod tests {
             id: "shop/app".parse().unwrap(),
             activator: "a".to_owned(),
             load: Load { concurrency, rps: 2.0 },
-            waits: Some(Waits { delayed: 0, waiting: 3 }),
+            waits: Some(Waits { waiting: 3, ..Waits::NONE }),
             stamp: Some(Second(1_798_352_328)),
         };
         let frame = encode(&[report(f64::NAN), report(7.5), report(-0.4)]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prost::Message;
 
-use crate::autoscaler::sample::{Failure, Load, PodLoad, Reason, Waits};
+use crate::autoscaler::sample::{Failure, Harm, Load, PodLoad, Reason, Waits};
 
 pub const CONTENT_TYPE: &str = "application/protobuf";
 /// With this header, a scrape asks our sidecar for its waits. So a sidecar needs no setting for them.
@@ -39,17 +39,21 @@ pub struct StatWaits {
     delayed: u32,
     #[prost(uint32, tag = "2")]
     waiting: u32,
+    #[prost(uint32, tag = "3")]
+    lost: u32,
+    #[prost(uint32, tag = "4")]
+    longest_wait_milliseconds: u32,
 }
 
 impl From<Waits> for StatWaits {
-    fn from(Waits { delayed, waiting }: Waits) -> Self {
-        Self { delayed, waiting }
+    fn from(Waits { delayed, waiting, harm }: Waits) -> Self {
+        Self { delayed, waiting, lost: harm.lost, longest_wait_milliseconds: harm.longest_wait_milliseconds }
     }
 }
 
 impl From<StatWaits> for Waits {
-    fn from(StatWaits { delayed, waiting }: StatWaits) -> Self {
-        Self { delayed, waiting }
+    fn from(StatWaits { delayed, waiting, lost, longest_wait_milliseconds }: StatWaits) -> Self {
+        Self { delayed, waiting, harm: Harm { lost, longest_wait_milliseconds } }
     }
 }
 

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::finished::{CLIENT_LEFT, NO_RESPONSE};
 use super::open_files::Files;
 use super::request_metrics::{RequestMetrics, RequestOutcome};
-use super::wait_log::{Stretch, WaitLog};
+use super::wait_log::{Ending, Stretch, WaitLog};
 use crate::autoscaler::sample::{Meter, PodLoad, Waits};
 use crate::net::{Cut, Peer};
 use crate::revision::RevisionId;
@@ -186,10 +186,14 @@ impl InFlightGuard {
 
     /// Returns the whole wait so far, if the request has ever had to wait.
     pub fn end_waiting(&mut self) -> Option<Duration> {
+        self.leave_queue(Ending::MovedOn)
+    }
+
+    fn leave_queue(&mut self, how: Ending) -> Option<Duration> {
         let wait = self.wait.as_mut()?;
         if let Some(id) = wait.queued_as.take() {
             let now = self.traffic.epoch.elapsed();
-            self.traffic.wait_log.lock().end(id, now);
+            self.traffic.wait_log.lock().end(id, now, how);
             self.traffic.metrics.waiting.fetch_sub(1, Relaxed);
             wait.stretch = wait.stretch.continued(now);
         }
@@ -276,7 +280,7 @@ impl InFlightGuard {
 
 impl Drop for InFlightGuard {
     fn drop(&mut self) {
-        self.end_waiting();
+        self.leave_queue(Ending::ClientLeft);
         if matches!(self.outcome, RequestOutcome::Abandoned | RequestOutcome::Forwarded)
             && let Some(cut) = self.peer.cut().or(self.cut)
         {

@@ -8,6 +8,7 @@ use tracing::warn;
 
 use super::pack::{Lines, MAX_LINE};
 use super::{Line, Sample, VERSION};
+use crate::autoscaler::sample::Harm;
 use crate::autoscaler::scaling::{
     LoadKind, Observation, PodSource, RequestPath, SampleQuality, ScaleDownHolds,
 };
@@ -197,6 +198,8 @@ impl Fields {
             self.get("namespace", "a string", Value::as_str)?.unwrap_or(RevisionId::DEFAULT_NAMESPACE);
         let name = self.get("revision", "a string", Value::as_str)?.context("revision: missing")?;
         let load = |key| self.get(key, "a number of 0 or more", |value| value.as_f64().filter(|&n| n >= 0.0));
+        // A key of the user's own may have had one of these names first.
+        let measured = |key| self.whole(key, "a count", u32::MAX.into()).ok().flatten().map(|n| n as u32);
         Ok(Sample {
             t: self.t()?,
             id: RevisionId::new(namespace, name)?,
@@ -223,11 +226,11 @@ impl Fields {
                 pod_source: if self.flag("listed")? { PodSource::Listed } else { PodSource::Managed },
                 // A key of the user's own may have had this name first.
                 grant: self.count("grant").ok().flatten(),
-                delayed_requests: self
-                    .whole("delayed_requests", "a count", u32::MAX.into())
-                    .ok()
-                    .flatten()
-                    .map(|n| n as u32),
+                delayed_requests: measured("delayed_requests"),
+                harm: Harm {
+                    lost: measured("lost_requests").unwrap_or(0),
+                    longest_wait_milliseconds: measured("longest_wait_milliseconds").unwrap_or(0),
+                },
                 wall_offset_seconds: self
                     .get("wall_offset_seconds", "whole seconds", |value| {
                         value.as_i64().filter(|n| n.unsigned_abs() <= MAX_TIME as u64)

@@ -82,3 +82,58 @@ fn a_revision_that_the_config_lacks_is_skipped_with_a_warning() {
     assert_eq!(outcome.json(), decisions(&sample(0, 1.0)));
     assert!(outcome.stderr.contains("shop/stranger"), "{outcome}");
 }
+
+/// Ten minutes from 14:13:20 UTC, in which one pod is overloaded for a minute from 14:15:00.
+fn night() -> String {
+    let second = |t| match t {
+        100..160 => line(
+            t,
+            json!({"concurrency": 35, "delayed_requests": 9, "lost_requests": 2, "longest_wait_milliseconds": 18_200}),
+        ),
+        _ => line(t, json!({"concurrency": 1, "delayed_requests": 0})),
+    };
+    (0..600).map(|t| second(t) + &line(t, json!({"revision": "stranger", "concurrency": 1}))).collect()
+}
+
+#[test]
+fn a_period_has_the_decisions_of_a_full_replay() {
+    let period = ["--from", "2026-09-21 16:15:30 Europe/Paris", "--to", "2026-09-21T14:17Z"];
+    let part = replay(&night(), &[&period[..], &["--revision=shop/app", "--output=json"]].concat());
+    assert_eq!((part.json(), &*part.stderr), (decisions(&night())[65..=110].to_vec(), ""));
+    let table = replay(&night(), &period);
+    assert!(table.text().lines().nth(1).unwrap().starts_with("2026-09-21T16:15:30+02:00 "), "{table}");
+}
+
+#[test]
+fn the_table_ends_with_the_incidents_and_json_has_them_only_on_request() {
+    let table = replay(&night(), &[]);
+    let last = table.text().lines().last().unwrap();
+    let parts = ["2026-09-21T14:15:00Z", "overloaded", "longest wait 18.2 s; 120 requests lost"];
+    assert!(parts.iter().all(|part| last.contains(part)), "{last}");
+    assert_eq!(decisions(&night()).len(), 300);
+    let summaries = replay(&night(), &["--summary", "--output=json"]).json();
+    assert_eq!(summaries.len(), 1);
+    assert_fields(&summaries[0], &json!({"revision": "app", "decisions": 300, "peak_load": 35}));
+    let expected = json!({"kind": "overload", "start": START + 100, "lost_requests": 120, "ongoing": false});
+    assert_fields(&summaries[0]["incidents"][0], &expected);
+}
+
+#[test]
+fn a_period_goes_by_the_machines_clock() {
+    let recording = line(0, json!({"concurrency": 1, "wall_offset_seconds": 3600}));
+    assert!(replay(&recording, &["--from=2026-09-21 15:00"]).text().contains("2026-09-21T15:13:20Z"));
+}
+
+#[test]
+fn a_selection_that_is_empty_or_unclear_is_refused() {
+    for (flags, fragment) in [
+        (&["--revision=shop/ap"][..], "such as shop/app"),
+        (&["--revision=shop/stranger"], "shop/stranger"),
+        (&["--from=2026-09-22"], "from 2026-09-21T14:13:20Z to 2026-09-21T14:23:18Z"),
+        (&["--from=2026-09-22", "--to=2026-09-21"], "is after --to"),
+        (&["--from=2026-09-21 15:00 +02:00", "--to=2026-09-21 17:00"], "give it to both"),
+        (&["--to=3am"], "which is UTC"),
+    ] {
+        replay(&night(), flags).assert_bad_input(&[fragment]);
+    }
+}

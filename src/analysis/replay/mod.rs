@@ -1,5 +1,6 @@
 //! The decisions for recorded samples.
 
+mod summary;
 pub mod survey;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -7,6 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use tracing::warn;
+
+pub use summary::Summary;
 
 use crate::autoscaler::sample::Load;
 use crate::autoscaler::scaling::Decision;
@@ -31,6 +34,18 @@ pub struct Replayed<'a> {
     pub decision: &'a Decision,
     /// What the daemon decided, when the replay goes by other settings than it had.
     pub recorded: Option<&'a Decision>,
+    /// The decision's time by the machine's clock, which a step or a suspend moves away from `t`.
+    pub wall: Second,
+}
+
+impl<'a> Replayed<'a> {
+    /// The daemon's own decision, if it would have led to something else.
+    pub fn differing(&self) -> Option<&'a Decision> {
+        let effect = |decision: &Decision| {
+            (decision.desired_pods, decision.proxy_mode, decision.negative_ebc_cause().is_some())
+        };
+        self.recorded.filter(|recorded| effect(recorded) != effect(self.decision))
+    }
 }
 
 #[derive(Default)]
@@ -39,6 +54,7 @@ struct Revision {
     asked: Option<Autoscaler>,
     recorded: Option<Autoscaler>,
     seen_at: Option<Second>,
+    wall_offset_seconds: i64,
     /// What the daemon decided, once the loads are too coarse to tell.
     decided: Option<RecordedDecision>,
 }
@@ -63,7 +79,8 @@ impl Revision {
         }
         // Under another policy, waiting requests may call for a decision of one of the two alone.
         let Some(Some(decision)) = decisions.first() else { return Ok(()) };
-        Ok(emit(Replayed { id, decision, recorded: decisions.get(1).and_then(Option::as_ref) })?)
+        let recorded = decisions.get(1).and_then(Option::as_ref);
+        Ok(emit(Replayed { id, decision, recorded, wall: decision.t + self.wall_offset_seconds })?)
     }
 }
 
@@ -82,6 +99,8 @@ fn load(metric: Metric, concurrency: Option<f64>, rps: Option<f64>) -> Result<Op
 pub struct Replay<F> {
     /// The settings of the revisions that are not to go by their recorded ones.
     asked: HashMap<RevisionId, Settings>,
+    /// The one revision to replay. Its decisions need no other, since a budget's grants are recorded.
+    only: Option<RevisionId>,
     revisions: BTreeMap<RevisionId, Revision>,
     skipped: BTreeSet<RevisionId>,
     /// The second whose lines are being read. Those before it are decided.
@@ -99,6 +118,7 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
         let (revisions, skipped) = Default::default();
         Self {
             asked,
+            only: None,
             revisions,
             skipped,
             now: None,
@@ -107,6 +127,11 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
             has_had_a_sample: false,
             emit,
         }
+    }
+
+    pub fn keep_only(&mut self, only: &RevisionId) {
+        self.asked.retain(|id, _| id == only);
+        self.only = Some(only.clone());
     }
 
     pub fn feed(&mut self, line: Line) -> Result<()> {
@@ -142,7 +167,7 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
         }
         self.has_had_a_sample = true;
         let revision = self.revision(&id);
-        revision.seen_at = Some(t);
+        (revision.seen_at, revision.wall_offset_seconds) = (Some(t), seen.wall_offset_seconds);
         let measured_against = revision.recorded.as_ref().map(|it| it.settings().max_wait);
         self.fact(&id, t, |settings| {
             let mut seen = seen;
@@ -153,7 +178,9 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
     }
 
     fn event(&mut self, t: Second, event: Event) -> Result<()> {
-        if let Some((id, settings)) = recorded_settings(&event)? {
+        if let Some((id, settings)) = recorded_settings(&event)?
+            && self.only.as_ref().is_none_or(|only| id == only)
+        {
             // The daemon compares policies too, so a policy that is switched to has learned what it had learned
             // there.
             let new = || Autoscaler::new(&settings, Options { compares_policies: true, records: false });
@@ -238,6 +265,16 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
     }
 
     pub fn finish(mut self) -> Result<()> {
+        if let Some(only) = self.only.as_ref().filter(|only| !self.skipped.contains(only)) {
+            let others = Vec::from_iter(self.skipped.iter().take(5).map(RevisionId::to_string));
+            ensure!(
+                self.has_had_a_sample || others.is_empty(),
+                "the recording has no revision {only}; it has others, such as {}",
+                others.join(", ")
+            );
+            self.skipped.clear();
+        }
+        self.skipped.retain(|id| self.only.as_ref().is_none_or(|only| id == only));
         match (self.skipped.first(), self.has_had_a_sample) {
             (None, false) => bail!("the recording has no samples"),
             (Some(id), false) if self.asked.is_empty() => {

@@ -171,8 +171,10 @@ impl Path {
     pub fn measure(&mut self, now: Micros) -> Waits {
         let (since, max_wait) = (std::mem::replace(&mut self.measured_until, now), self.max_wait);
         let late_by = |time| self.held.partition_point(|request| request.start + max_wait < time) as u32;
-        let mut waits =
-            Waits { delayed: std::mem::take(&mut self.delayed) + late_by(now) - late_by(since), waiting: 0 };
+        let mut waits = Waits {
+            delayed: std::mem::take(&mut self.delayed) + late_by(now) - late_by(since),
+            ..Waits::NONE
+        };
         if self.open > self.running.len() + self.held.len() {
             for request in self.pods.all.iter().flat_map(|pod| &pod.queue) {
                 waits.waiting += 1;

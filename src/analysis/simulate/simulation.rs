@@ -178,7 +178,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
 
     fn report(&mut self, load: Load, delayed: u32) {
         self.reported.0 = load;
-        let waits = Some(Waits { delayed, waiting: self.path.held() });
+        let waits = Some(Waits { delayed, waiting: self.path.held(), ..Waits::NONE });
         self.autoscaler.handle(self.second, Input::Report { activator: ACTIVATOR, load, waits });
     }
 

@@ -26,7 +26,7 @@ pub use history::{Choice, Chosen, Export, History, Recorded, Recording, Series, 
 pub use log::Filter;
 pub use log::{examples::layouts as example_logs, json::walk as walk_json};
 pub use reading::{Reading, TimeMark, length};
-pub use values::{DecimalMark, Unit};
+pub use values::{DecimalMark, Unit, date_time};
 
 use crate::autoscaler::time::Second;
 use line_counts::LineCounts;

@@ -8,7 +8,7 @@ use super::demand::{ArrivingWork, Demand};
 use super::memory::Watched;
 use super::observed::LoadTracker;
 use super::policy::{self, Policy, PolicyInput};
-use super::sample::Load;
+use super::sample::{Harm, Load};
 use super::scaling::{
     Claim, Constraints, Count, Damping, Decision, Demanded, LoadKind, LoadState, Observation, Recommendation,
     SampleQuality, SignalCount, Start,
@@ -39,6 +39,9 @@ struct Running {
     demand: Demand,
     arriving: ArrivingWork,
     tracker: LoadTracker,
+    /// These two are for the next decision.
+    harm: Harm,
+    is_harm_whole: Option<bool>,
     policies: Vec<PolicyState>,
     constraints: Constraints,
     desired_pods: Option<u32>,
@@ -131,6 +134,12 @@ impl Engine {
                     self.running.get_or_insert_with(|| Running::start(now, &self.settings, self.start, seen));
                 let stale = seen.sample.stale || (running.second == now && running.seen.sample.stale);
                 running.record(now, load, &self.settings, &self.windows);
+                // A sample without load may repeat the one before, to tell of a grant or a new leader.
+                if load.is_some() {
+                    running.harm = running.harm + seen.harm;
+                    running.is_harm_whole =
+                        Some(seen.delayed_requests.is_some() && running.is_harm_whole != Some(false));
+                }
                 running.seen = Observation { sample: SampleQuality { stale, ..seen.sample }, ..seen };
                 running.start_policies(&self.settings, self.start, self.compares_policies);
                 None
@@ -236,6 +245,8 @@ impl Engine {
                 .collect(),
             startup: demand.startup(settings),
             delayed_ratio: demand.delayed_ratio(),
+            harm: std::mem::take(&mut running.harm),
+            is_harm_whole: running.is_harm_whole.take(),
             is_delay_measured: demand.is_delay_measured(),
             observed: (decision.assessment.is_some() && !decision.stale)
                 .then(|| tracker.at(now, seen.load_kind == LoadKind::Requests)),
@@ -276,6 +287,8 @@ impl Running {
             demand: Demand::new(&seen),
             arriving: ArrivingWork::default(),
             tracker: LoadTracker::default(),
+            harm: Harm::default(),
+            is_harm_whole: None,
             policies: Vec::new(),
             constraints: Constraints::start(now, settings, start, &seen),
             desired_pods: None,

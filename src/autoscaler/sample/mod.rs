@@ -21,7 +21,7 @@ pub use readiness::Readiness;
 pub use reports::{ReportCarryOver, Reports};
 pub use sampler::{PodsPart, Sampler, Scraped};
 pub use skew::Skew;
-pub use waits::{QueueGrowth, Waits};
+pub use waits::{Harm, QueueGrowth, Waits};
 
 /// Far above any real load, and far enough below `f64::MAX` that no sum of them overflows.
 const MAX_LOAD: f64 = 1e30;
@@ -90,7 +90,7 @@ pub struct PodLoad {
 impl PodLoad {
     /// The load of a pod that does not measure its waits.
     pub const fn new(total: Load, proxied: Load) -> Self {
-        Self { total, proxied, waits: Waits { delayed: 0, waiting: 0 }, measuring_pods: 0 }
+        Self { total, proxied, waits: Waits::NONE, measuring_pods: 0 }
     }
 
     /// One pod's load with its waits, if it measures them.

@@ -3,7 +3,7 @@
 use std::ops::Add;
 use std::time::Duration;
 
-use super::{Load, Waits};
+use super::{Harm, Load, Waits};
 use crate::autoscaler::time::Second;
 
 /// How long a report counts: long enough to bridge a late report, and short enough to forget an activator that died.
@@ -18,7 +18,7 @@ struct Report {
     activator: Box<str>,
     load: Load,
     at: Second,
-    /// `None` if the activator does not measure. Its delayed requests add up until they are taken.
+    /// `None` if the activator does not measure. Its delayed requests and its harm add up until they are taken.
     waits: Option<Waits>,
 }
 
@@ -67,6 +67,12 @@ impl Reports {
         let measured = self.0.iter_mut().filter_map(|report| report.waits.as_mut());
         let delayed = measured.map(|waits| std::mem::take(&mut waits.delayed)).fold(0, u32::saturating_add);
         self.0.iter().all(|report| report.waits.is_some()).then_some(delayed)
+    }
+
+    /// The harm that was reported since the last call, by the activators that measure it.
+    pub fn take_harm(&mut self) -> Harm {
+        let measured = self.0.iter_mut().filter_map(|report| report.waits.as_mut());
+        measured.map(|waits| std::mem::take(&mut waits.harm)).fold(Harm::default(), Harm::add)
     }
 
     /// The sum of the reports that still stand, if any does.

@@ -1,7 +1,7 @@
 //! One second's sample, from the pods' answers and the activators' reports.
 
 use super::arrivals::Arrivals;
-use super::{Load, PodLoad, Waits, has_quorum};
+use super::{Harm, Load, PodLoad, Waits, has_quorum};
 
 /// What a second's scrapes came to.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +32,11 @@ impl PodsPart {
         Self::Measured(PodLoad {
             total: sum.total * factor,
             proxied: sum.proxied * factor,
-            waits: Waits { delayed: for_all(sum.waits.delayed), waiting: for_all(sum.waits.waiting) },
+            waits: Waits {
+                delayed: for_all(sum.waits.delayed),
+                waiting: for_all(sum.waits.waiting),
+                harm: Harm { lost: for_all(sum.waits.harm.lost), ..sum.waits.harm },
+            },
             measuring_pods: if sum.measuring_pods as usize == answered { ready_pods as u32 } else { 0 },
         })
     }

@@ -9,6 +9,42 @@ pub struct Waits {
     pub delayed: u32,
     /// The requests that wait now.
     pub waiting: u32,
+    pub harm: Harm,
+}
+
+impl Waits {
+    pub const NONE: Self =
+        Self { delayed: 0, waiting: 0, harm: Harm { lost: 0, longest_wait_milliseconds: 0 } };
+}
+
+/// What a lack of room did to requests over some time. No count follows from it: it is what people are told.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Harm {
+    /// The requests that were refused or timed out without a seat, or whose clients left after max-wait.
+    pub lost: u32,
+    /// A request that still waits counts with its wait so far.
+    pub longest_wait_milliseconds: u32,
+}
+
+impl Harm {
+    /// With the wait to the nearest tenth of a second, so that a recording's lines repeat and pack well.
+    pub fn rounded(self) -> Self {
+        Self {
+            longest_wait_milliseconds: self.longest_wait_milliseconds.saturating_add(50) / 100 * 100,
+            ..self
+        }
+    }
+}
+
+impl Add for Harm {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            lost: self.lost.saturating_add(other.lost),
+            longest_wait_milliseconds: self.longest_wait_milliseconds.max(other.longest_wait_milliseconds),
+        }
+    }
 }
 
 impl Add for Waits {
@@ -18,6 +54,7 @@ impl Add for Waits {
         Self {
             delayed: self.delayed.saturating_add(other.delayed),
             waiting: self.waiting.saturating_add(other.waiting),
+            harm: self.harm + other.harm,
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Need, Scheduled};
+use crate::autoscaler::sample::Harm;
 use crate::autoscaler::settings::Pause;
 use crate::autoscaler::time::Second;
 
@@ -49,6 +50,10 @@ pub struct Decision {
     pub delayed_ratio: Option<f64>,
     /// Our proxies measured that share. Otherwise it is an estimate, at least in part.
     pub is_delay_measured: bool,
+    /// What our proxies have measured since the decision before.
+    pub harm: Harm,
+    /// Whether every proxy measured throughout that time; `None` if it had no sample.
+    pub is_harm_whole: Option<bool>,
     /// Absent while the load is unknown or stale.
     pub observed: Option<ObservedLoad>,
     pub paused: Option<Pause>,

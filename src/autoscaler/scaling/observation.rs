@@ -3,6 +3,7 @@
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::autoscaler::sample::Harm;
 use crate::autoscaler::time::Second;
 use crate::autoscaler::window::Averages;
 
@@ -24,6 +25,8 @@ pub struct Observation {
     pub wall_offset_seconds: i64,
     /// How many requests were delayed in the second, if every proxy that carried any has measured that.
     pub delayed_requests: Option<u32>,
+    /// What the proxies that measure saw in the second. It is all that happened only if `delayed_requests` is known.
+    pub harm: Harm,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,6 +117,8 @@ impl Serialize for Observation {
         entry(&mut map, "grant", self.grant)?;
         entry(&mut map, "wall_offset_seconds", self.wall_offset_seconds)?;
         entry(&mut map, "delayed_requests", self.delayed_requests)?;
+        entry(&mut map, "lost_requests", self.harm.lost)?;
+        entry(&mut map, "longest_wait_milliseconds", self.harm.longest_wait_milliseconds)?;
         map.end()
     }
 }
@@ -226,12 +231,13 @@ mod tests {
             grant: Some(0),
             wall_offset_seconds: -5,
             delayed_requests: Some(0),
+            harm: Harm { lost: 1, longest_wait_milliseconds: 200 },
         };
         let expected = concat!(
             r#"{"ready_pods":2,"stale":true,"held_requests_unseen":true,"expected_pods":0,"unreachable":true,"#,
             r#""no_activator":true,"invalid_settings":true,"bypasses_activator":true,"hears_activators":true,"#,
             r#""new_leader":true,"probe_failing":true,"load_metrics":true,"listed":true,"grant":0,"#,
-            r#""wall_offset_seconds":-5,"delayed_requests":0}"#,
+            r#""wall_offset_seconds":-5,"delayed_requests":0,"lost_requests":1,"longest_wait_milliseconds":200}"#,
         );
         assert_eq!(json(all), expected);
     }

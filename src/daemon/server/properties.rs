@@ -61,7 +61,9 @@ async fn extreme_settings_and_loads_give_finite_gauges_json_and_explanations() {
                 (Summary::of(&revision), String::from_iter(gauges::parts(&registry).map(|it| it.0)));
             assert_finite(&(summary.capacity(), summary, page));
             if is_load_known {
-                assert_finite(&revision.status().history.points.iter().last().filter(|_| pause > 0));
+                assert_finite(
+                    &revision.status().history.points_until(Default::default()).last().filter(|_| pause > 0),
+                );
             }
         }
         Some(())

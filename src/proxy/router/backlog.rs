@@ -243,7 +243,7 @@ impl Backlog {
 
     /// The requests that wait now. The report repeats the latest load, so that no window changes.
     pub fn report_queue(&self) -> Reported {
-        let waits = Waits { delayed: 0, waiting: self.traffic.wait_log.lock().waiting() };
+        let waits = Waits { waiting: self.traffic.wait_log.lock().waiting(), ..Waits::NONE };
         Reported {
             id: self.id.clone(),
             load: *self.reported.lock(),

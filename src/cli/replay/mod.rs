@@ -1,23 +1,29 @@
 //! `burstscale replay`
 
-use std::collections::HashMap;
+mod period;
+mod summary;
+
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
+use self::period::Period;
 use super::Exit;
 use super::output::{self, Format, or_dash};
-use crate::analysis::replay::{Replay, Replayed, survey};
+use crate::analysis::replay::{Replay, Replayed, Summary, survey};
 use crate::autoscaler::scaling::{Cause, Decision};
+use crate::autoscaler::time::Second;
 use crate::config::Config;
 use crate::recording::Reader;
+use crate::revision::RevisionId;
 
 /// Show the decisions for recorded samples: the daemon's own, or those under another config
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  burstscale replay recording.jsonl*\n  burstscale replay --config other.yaml --differences recording.jsonl"
+    after_help = "Examples:\n  burstscale replay recording.jsonl*\n  burstscale replay --revision shop/checkout --from '2026-03-02 03:00' --to '2026-03-02 03:30' recording.jsonl*\n  burstscale replay --config other.yaml --differences recording.jsonl"
 )]
 pub struct Args {
     /// The settings to decide by. A revision that it lacks goes by those in the recording
@@ -26,6 +32,14 @@ pub struct Args {
     /// The daemon's files in any order, or JSON Lines of t, namespace, revision, ready_pods, concurrency and rps
     #[arg(required = true, value_name = "RECORDING")]
     recordings: Vec<PathBuf>,
+    /// Show only this revision
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    revision: Option<RevisionId>,
+    #[command(flatten)]
+    period: Period,
+    /// Print only each revision's summary, with its incidents
+    #[arg(long)]
+    summary: bool,
     /// Show only decisions whose desired pods, mode or sign of EBC differ from the daemon's
     #[arg(long, requires = "config")]
     differences: bool,
@@ -43,6 +57,7 @@ pub fn run(args: &Args) -> Result<(), Exit> {
 }
 
 fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
+    args.period.check()?;
     let revisions =
         args.config.as_deref().map(Config::load).transpose()?.into_iter().flat_map(|it| it.revisions);
     let mut asked: HashMap<_, _> = revisions.map(|it| (it.id, it.spec.settings)).collect();
@@ -52,7 +67,7 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
     }
     // Rows are written as they come, so the columns' widths are fixed.
     let mut header = Some([
-        "T",
+        "TIME",
         "READY",
         "STABLE",
         "PANIC",
@@ -64,14 +79,26 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
         "CAUSE",
         "REVISION",
     ]);
-    let mut replay = Replay::new(asked, |replayed: Replayed| match args.output {
-        _ if args.differences && differing(&replayed).is_none() => Ok(()),
-        Format::Json => write_json(out, &replayed),
-        Format::Text => {
-            header.take().map_or(Ok(()), |header| write_row(out, header))?;
-            write_text(out, &replayed)
+    let (mut summaries, mut span) = (BTreeMap::new(), None::<(Second, Second)>);
+    // Every decision is made, also before the period, so that those within it are the same as in a full replay.
+    let mut replay = Replay::new(asked, |replayed: Replayed| {
+        let Replayed { id, wall, .. } = replayed;
+        span = Some(span.map_or((wall, wall), |(first, last)| (first.min(wall), last.max(wall))));
+        if !args.period.contains(wall) {
+            return Ok(());
+        }
+        summaries.entry(id.clone()).or_insert_with(|| Summary::new(id.clone(), wall)).add(&replayed);
+        match args.output {
+            _ if args.summary || (args.differences && replayed.differing().is_none()) => Ok(()),
+            Format::Json => write_json(out, &replayed),
+            Format::Text => {
+                let time = args.period.show(wall);
+                header.take().map_or(Ok(()), |header| write_row(out, header, time.len()))?;
+                write_text(out, &replayed, time)
+            }
         }
     });
+    args.revision.iter().for_each(|id| replay.keep_only(id));
     for part in &parts {
         let name = part.path.display().to_string();
         let mut feed = || {
@@ -90,15 +117,22 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
     );
     replay
         .finish()
-        .with_context(|| Vec::from_iter(parts.iter().map(|it| it.path.display().to_string())).join(", "))
-}
-
-/// The daemon's own decision, if it would have led to something else.
-fn differing<'a>(it: &Replayed<'a>) -> Option<&'a Decision> {
-    let effect = |decision: &Decision| {
-        (decision.desired_pods, decision.proxy_mode, decision.negative_ebc_cause().is_some())
-    };
-    it.recorded.filter(|recorded| effect(recorded) != effect(it.decision))
+        .with_context(|| Vec::from_iter(parts.iter().map(|it| it.path.display().to_string())).join(", "))?;
+    if let Some((first, last)) = span.filter(|_| summaries.is_empty()) {
+        let [first, last] = [first, last].map(|t| args.period.show(t));
+        bail!("no decision falls in the period; the recording's are from {first} to {last}");
+    }
+    // Every line of JSON is of one kind, and no difference is no output.
+    let has_rows = header.is_none();
+    for (index, summary) in summaries.values().enumerate().filter(|_| args.summary || has_rows) {
+        if args.output == Format::Json {
+            output::json_line(out, summary)?;
+        } else {
+            out.write_all(if has_rows || index > 0 { b"\n" } else { b"" })?;
+            summary::write(out, summary, &args.period)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether the decision has a pod count. Without a load, it has one only if something other than load asks for pods.
@@ -106,7 +140,7 @@ fn has_a_count(it: &Decision) -> bool {
     !it.no_data || !it.signals.is_empty() || it.paused.is_some() || it.scheduled.min_scale.is_some()
 }
 
-fn write_json(out: &mut impl Write, &Replayed { id, decision, recorded }: &Replayed) -> io::Result<()> {
+fn write_json(out: &mut impl Write, &Replayed { id, decision, recorded, .. }: &Replayed) -> io::Result<()> {
     let mut line = match decision.assessment.filter(|_| !decision.no_data) {
         None => json!({ "t": decision.t, "namespace": id.namespace, "revision": id.name, "no_data": true }),
         Some(it) => json!({
@@ -138,9 +172,9 @@ fn write_json(out: &mut impl Write, &Replayed { id, decision, recorded }: &Repla
     output::json_line(out, &line)
 }
 
-fn write_text(out: &mut impl Write, replayed: &Replayed) -> io::Result<()> {
-    let Replayed { id, decision, .. } = replayed;
-    let instead_of = differing(replayed).map(|recorded| {
+fn write_text(out: &mut impl Write, replayed: &Replayed, time: String) -> io::Result<()> {
+    let (Replayed { id, decision, .. }, time_width) = (replayed, time.len());
+    let instead_of = replayed.differing().map(|recorded| {
         let ebc = or_dash(recorded.assessment.map(|it| it.excess_burst_capacity));
         format!(
             "  (was: desired {}, EBC {ebc}, {})",
@@ -153,7 +187,7 @@ fn write_text(out: &mut impl Write, replayed: &Replayed) -> io::Result<()> {
     write_row(
         out,
         [
-            decision.t.to_string(),
+            time,
             decision.ready_pods.to_string(),
             or_dash(it.map(|it| format!("{:.2}", it.stable_load))),
             or_dash(it.map(|it| format!("{:.2}", it.panic_load))),
@@ -165,13 +199,14 @@ fn write_text(out: &mut impl Write, replayed: &Replayed) -> io::Result<()> {
             or_dash(it.and_then(|it| it.cause()).map(Cause::name)),
             format!("{id}{}", instead_of.unwrap_or_default()),
         ],
+        time_width,
     )
 }
 
-fn write_row(out: &mut impl Write, cells: [impl std::fmt::Display; 11]) -> io::Result<()> {
+fn write_row(out: &mut impl Write, cells: [impl std::fmt::Display; 11], time_width: usize) -> io::Result<()> {
     let [t, ready, stable, panic, recommended, desired, ebc, mode, state, cause, id] = cells;
     writeln!(
         out,
-        "{t:<10}  {ready:>5}  {stable:>9}  {panic:>9}  {recommended:>11}  {desired:>7}  {ebc:>6}  {mode:<5}  {state:<7}  {cause:<14}  {id}"
+        "{t:<time_width$}  {ready:>5}  {stable:>9}  {panic:>9}  {recommended:>11}  {desired:>7}  {ebc:>6}  {mode:<5}  {state:<7}  {cause:<14}  {id}"
     )
 }
