@@ -13,6 +13,7 @@ use url::Url;
 use super::api::{self, Address, Api};
 use super::output::{self, Format, or_dash};
 use super::{Exit, block_on};
+use crate::autoscaler::calendar;
 use crate::autoscaler::time::{Second, format_duration};
 use crate::config::DEFAULT_LISTEN;
 use crate::daemon::server::{Detail, Overview, StateFilter, Summary};
@@ -208,6 +209,8 @@ fn explained(detail: &Detail) -> String {
         };
         format!("{:.2}% of recent requests waited longer than max-wait, as {how}.", ratio * 100.0)
     });
+    let when = |t: Second| format!("{} ({})", calendar::show(t, None), ago(t));
+    let incidents = super::incidents::table(detail.incidents.iter().map(|entry| &entry.incident), when);
     let sections = [
         ("Take care".to_owned(), lines(&words.warnings)),
         ("Excess burst capacity".to_owned(), lines(words.sum.as_slice())),
@@ -215,6 +218,7 @@ fn explained(detail: &Detail) -> String {
         ("What would clear it".to_owned(), lines(&words.remedies)),
         ("Pod count".to_owned(), lines(&words.count)),
         ("Delays".to_owned(), lines(delays.as_slice())),
+        ("Incidents".to_owned(), incidents),
         ("Pods".to_owned(), if pods.is_empty() { String::new() } else { output::indented(&pods) }),
         ("Latest changes".to_owned(), lines(&changes)),
         ("Settings".to_owned(), output::settings_table(&detail.settings)),

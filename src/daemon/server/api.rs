@@ -16,7 +16,7 @@ use crate::autoscaler::scaling::Limit;
 use crate::autoscaler::settings::SettingWithSource;
 use crate::autoscaler::time::Second;
 use crate::revision::{
-    Explanation, LoadSource, PodStatus, Point, Registry, Revision, RevisionId, Source, Status,
+    Explanation, IncidentEntry, LoadSource, PodStatus, Point, Registry, Revision, RevisionId, Source, Status,
 };
 
 /// One revision, explained.
@@ -33,6 +33,9 @@ pub struct Detail {
     pub pods: Vec<PodStatus>,
     /// Newest first.
     pub changes: Vec<ChangeEntry>,
+    /// Newest first. During an upgrade, `status` may ask a daemon that has none.
+    #[serde(default)]
+    pub incidents: Vec<IncidentEntry>,
     #[serde(skip_deserializing)]
     history: Vec<Point>,
     /// The daemon's own clock, which the times above go by.
@@ -86,6 +89,7 @@ impl Detail {
             limits: decision.map(|it| it.limits.clone()).unwrap_or_default(),
             settings: [spec.definition.explain(&spec.settings), spec.load_source.explain()].concat(),
             pods: status.pods.clone(),
+            incidents: status.history.incidents.iter().rev().map(IncidentEntry::from).collect(),
             changes: changes.map(|(t, change)| ChangeEntry { t: *t, change: change.to_string() }).collect(),
             now,
         }

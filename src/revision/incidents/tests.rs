@@ -50,7 +50,7 @@ fn an_overload_stands_alone_whatever_the_settings_make_of_ebc() {
 #[test]
 fn a_revision_at_zero_has_no_incident() {
     let mut app = Watched::new("");
-    app.scenario.seen.ready_pods = 0;
+    app.scenario = existing("", 0);
     assert_eq!(app.pass(600, 0.0).incidents.all, []);
 }
 

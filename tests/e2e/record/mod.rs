@@ -3,6 +3,7 @@
 mod faults;
 mod fidelity;
 mod format;
+mod incidents;
 mod packing;
 mod rotation;
 
