@@ -11,7 +11,7 @@ use crate::support::{
 };
 
 /// Runs on another thread, since the mock pods answer on this one.
-async fn status(daemon: &Daemon, args: &[&str]) -> Outcome {
+pub async fn status(daemon: &Daemon, args: &[&str]) -> Outcome {
     let mut command = burstscale(&["status"]);
     command.args(args).env("BURSTSCALE_DAEMON", daemon.address().to_string());
     tokio::task::spawn_blocking(move || Outcome::of(&mut command)).await.unwrap()
@@ -116,6 +116,26 @@ async fn a_watch_puts_the_most_urgent_first_and_outlasts_the_daemon() {
 }
 
 #[tokio::test]
+async fn a_refused_reload_shows_until_the_file_is_mended() {
+    let valid = config([revision("idle", [])]);
+    let daemon = Daemon::run(&valid).await;
+    let first_line_has = async |args: &[&str], fragment: &str| {
+        let has =
+            async || status(&daemon, args).await.text().lines().next()?.contains(fragment).then_some(());
+        assert!(poll(has).await.is_some(), "no {fragment:?} in {}", status(&daemon, args).await);
+    };
+
+    daemon.rewrite_config(with(valid.clone(), json!({"autoscaler": {"stable-window": "soon"}})));
+    first_line_has(&[], "Reload refused: ").await;
+    first_line_has(&["shop/idle"], "soon").await;
+    daemon.rewrite_config(with(valid.clone(), json!({"workers": 7})));
+    first_line_has(&[], "the change of workers takes a restart").await;
+    daemon.rewrite_config(valid);
+    first_line_has(&[], "REVISION").await;
+    assert!(!status(&daemon, &["--state=overloaded"]).await.text().contains("shop/idle"));
+}
+
+#[tokio::test]
 async fn the_list_is_filtered_ordered_and_cut_as_asked() {
     let (calm, swamped) = (Pod::start(Answer::load(10.0)).await, Pod::start(Answer::load(500.0)).await);
     let revisions = [revision("api", []), revision("Web-1", [&calm]), revision("web-2", [&swamped])];
@@ -133,6 +153,10 @@ async fn the_list_is_filtered_ordered_and_cut_as_asked() {
         ("offset=1&limit=1", "3", &["api"]),
         ("offset=9", "3", &[]),
         ("filter=nothing", "0", &[]),
+        ("state=overloaded", "1", &["web-2"]),
+        ("state=zero", "1", &["api"]),
+        ("state=negative&filter=web&limit=1", "2", &["Web-1"]),
+        ("state=paused", "0", &[]),
     ] {
         let response = ask(query).await;
         assert_eq!(response.headers()["x-total-count"], total, "{query}");
@@ -143,7 +167,7 @@ async fn the_list_is_filtered_ordered_and_cut_as_asked() {
             "{query}"
         );
     }
-    for (query, named) in [("order=worst", "urgency"), ("limit=-1", "limit")] {
+    for (query, named) in [("order=worst", "urgency"), ("limit=-1", "limit"), ("state=bad", "overloaded")] {
         let response = ask(query).await;
         assert_eq!(response.status(), 400, "{query}");
         assert_lines(&response.text().await.unwrap(), &[named]);
