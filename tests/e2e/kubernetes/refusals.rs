@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::workload::{self, Workload, deployment};
 use super::{LONG_ENOUGH, annotate, config, events, has, is_refused, shows};
-use crate::support::{Answer, poll};
+use crate::support::{Answer, Browser, poll};
 
 #[tokio::test]
-#[ignore = "needs etcd and Kubernetes"]
+#[ignore = "needs etcd, Kubernetes, chromium and chromedriver"]
 async fn a_deployment_is_left_alone_while_another_scales_it_or_its_label_is_bad() {
     let cluster = workload::cluster().await;
     // Each of these calls for a second pod.
@@ -38,6 +38,13 @@ async fn a_deployment_is_left_alone_while_another_scales_it_or_its_label_is_bad(
     }
     good.pods[0].0.scraped(4).await;
     let page = daemon.page().await;
+    let status = crate::status::status(&daemon, &["--state=refused"]).await;
+    let rows = Vec::from_iter(status.text().lines().filter(|line| line.starts_with("shop/")));
+    assert!(rows.len() >= 3 && rows.iter().all(|row| row.contains("refused")), "{status}");
+    let browser = Browser::open(&daemon).await;
+    browser.shows("#notice", "4 refused workloads").await;
+    browser.click("#notice").await;
+    browser.shows("#revisions [data-key='shop/taken']", "refused").await;
     for (workload, reason, message) in [
         (&taken, "scaled_by_hpa", "the HorizontalPodAutoscaler by-cpu already scales"),
         (&knatives, "scaled_by_knative", "Knative already scales"),
@@ -46,7 +53,10 @@ async fn a_deployment_is_left_alone_while_another_scales_it_or_its_label_is_bad(
     ] {
         assert!(is_refused(&page, &workload.name, reason), "{}\n{page}", workload.name);
         assert_eq!(daemon.log().matches(message).count(), 1, "{message}");
+        assert!(status.text().contains(message), "{status}");
+        browser.shows(&format!("#refused [data-key='shop/{}']", workload.name), message).await;
     }
+    drop(browser);
     for workload in [&taken, &knatives, &mistyped, &watched] {
         assert!(workload.scale_writes().is_empty(), "{}", workload.name);
     }

@@ -64,8 +64,24 @@ impl Browser {
         let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}});
         let session = browser.post("", wanted).await.unwrap();
         browser.session = format!("{}/{}", browser.session, session["sessionId"].as_str().unwrap());
-        browser.post("/url", json!({"url": url})).await.unwrap();
+        browser.visit(url).await;
         browser
+    }
+
+    pub async fn visit(&self, url: &str) {
+        self.post("/url", json!({"url": url})).await.unwrap();
+    }
+
+    pub async fn reload(&self) {
+        self.post("/refresh", json!({})).await.unwrap();
+    }
+
+    /// Waits for the page to open a second tab, and goes on in that.
+    pub async fn follow_new_tab(&self) {
+        let first = self.get("/window").await;
+        let other =
+            async || self.get("/window/handles").await.as_array()?.iter().find(|it| **it != first).cloned();
+        self.post("/window", json!({"handle": poll(other).await.expect("no tab opened")})).await.unwrap();
     }
 
     /// The value of a JavaScript expression, in which `arguments[0]` is `argument`.
@@ -87,6 +103,15 @@ impl Browser {
         if found.await.is_none() {
             panic!("{selector} never showed {fragment:?}: {:?}", self.texts("body").await);
         }
+    }
+
+    /// Whether all of the first element that `selector` matches is on the screen, with nothing over its middle.
+    pub async fn is_in_sight(&self, selector: &str) -> bool {
+        let check = "((element, box = element.getBoundingClientRect()) =>
+            box.top >= 0 && box.left >= 0 && box.bottom <= innerHeight && box.right <= innerWidth
+            && element.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2))
+        )(document.querySelector(arguments[0]))";
+        self.evaluate(check, selector).await == true
     }
 
     /// Sets the size of the page in CSS pixels, which may be below that of the smallest window.
@@ -121,8 +146,15 @@ impl Browser {
         outcome.unwrap();
     }
 
+    async fn get(&self, path: &str) -> Value {
+        Self::send(self.client.get(format!("{}{path}", self.session))).await.unwrap()
+    }
+
     async fn post(&self, path: &str, body: Value) -> Result<Value, Value> {
-        let request = self.client.post(format!("{}{path}", self.session)).body(body.to_string());
+        Self::send(self.client.post(format!("{}{path}", self.session)).body(body.to_string())).await
+    }
+
+    async fn send(request: reqwest::RequestBuilder) -> Result<Value, Value> {
         let response = request.send().await.unwrap();
         let succeeded = response.status().is_success();
         let value =

@@ -97,4 +97,8 @@ async fn the_page_asks_for_the_token() {
     browser.type_into("#token", "sesame\u{e007}").await;
     browser.shows("#revisions tr", "shop/app 1 1 7.0").await;
     assert_eq!(browser.evaluate("document.querySelector(arguments[0]).offsetHeight", "#sign-in").await, 0);
+
+    browser.click("#gauges").await;
+    browser.follow_new_tab().await;
+    browser.shows("body", "burstscale_excess_burst_capacity{").await;
 }

@@ -8,8 +8,15 @@ const DOCUMENT: &str = concat!(
     "<style>",
     include_str!("../../../theme.css"),
     include_str!("page.css"),
+    // The scripts form one module, so that the page needs no request that a token would have to cover.
     "</style><script type=\"module\">",
+    include_str!("dom.js"),
+    include_str!("words.js"),
+    include_str!("view.js"),
+    include_str!("api.js"),
+    include_str!("list.js"),
     include_str!("plot.js"),
+    include_str!("detail.js"),
     include_str!("page.js"),
     "</script>\n",
 );

@@ -1,32 +1,27 @@
-// Building elements, and plots of a revision's history. Text only ever becomes a text node.
+// A plot of a revision's history over real time.
 
 /**
- * @typedef {{t: number, ready_pods: number, desired_pods: number, capacity: number, stable_load: ?number,
- *   panic_load: ?number, excess_burst_capacity: ?number, proxy_mode: boolean, stale: boolean}} Point
  * @typedef {{name: string, style: string, value: (point: Point) => ?number, steps?: boolean}} Series
+ * @typedef {{name: string, style: string, from: number, to: number}} Period
+ * @typedef {object} Timeline What all of a revision's plots share.
+ * @property {number} start
+ * @property {number} end
+ * @property {Point[]} points Oldest first. The first may lie before `start`.
+ * @property {Period[]} bands Shaded behind the lines.
+ * @property {Period[]} marks Bars above the lines.
  */
 
-/** @type {(element: Element, attributes: Record<string, string | number>, children: (Node | string)[]) => Element} */
-const fill = (element, attributes, children) => {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
-  element.append(...children);
-  return element;
-};
-
-/** @type {(tag: string, attributes: Record<string, string | number>, ...children: (Node | string)[]) => Element} */
-const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
-
-/** @type {typeof html} */
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-const PLOT = { width: 380, height: 170, left: 44, right: 14, top: 8, bottom: 20 };
+const PLOT = { width: 380, height: 180, left: 40, right: 16, top: 18, bottom: 20 };
+const TIME_STEPS_SECONDS = [15, 30, 60, 120, 300, 600, 900, 1800, 3600];
+const MAX_TIME_STEPS = 5;
+/** In the plot's units, so that an incident of seconds shows on an axis of an hour. */
+const MIN_MARK_WIDTH = 3;
 
 /**
  * Round values that span `values` and 0.
  * @type {(values: number[]) => number[]}
  */
-const ticksFor = (values) => {
+const valueTicks = (values) => {
   const [low, high] = [Math.min(0, ...values), Math.max(1, ...values)];
   const rough = Math.max(1, (high - low) / 4);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -35,53 +30,75 @@ const ticksFor = (values) => {
   return Array.from({ length: Math.ceil(high / step) - first + 1 }, (_, n) => (first + n) * step);
 };
 
-/** @type {(title: string, points: Point[], now: number, series: Series[]) => Element} */
-const plot = (title, points, now, series) => {
-  // A young history gets a shorter axis, in whole minutes.
-  const span = Math.min(300, Math.max(60, Math.ceil((now - points[0].t) / 60) * 60));
-  const ticks = ticksFor(series.flatMap(({ value }) => points.map((point) => value(point) ?? 0)));
+/**
+ * Round times of day from `start` to `end`.
+ * @type {(start: number, end: number) => {t: number, label: string}[]}
+ */
+const timeTicks = (start, end) => {
+  const step = TIME_STEPS_SECONDS.find((seconds) => seconds * MAX_TIME_STEPS >= end - start) ?? end - start;
+  const behindUtc = new Date(end * 1000).getTimezoneOffset() * 60;
+  const first = Math.ceil((start - behindUtc) / step) * step + behindUtc;
+  const times = Array.from({ length: Math.floor((end - first) / step) + 1 }, (_, n) => first + n * step);
+  return times.map((t) => ({ t, label: timeOfDay(t).slice(0, step < 60 ? 8 : 5) }));
+};
+
+/** @type {(title: string, timeline: Timeline, series: Series[]) => Element} */
+const plot = (title, { start, end, points, bands, marks }, series) => {
+  const ticks = valueTicks(series.flatMap(({ value }) => points.map((point) => value(point) ?? 0)));
   const [low, high] = [ticks[0], ticks[ticks.length - 1]];
   const [right, bottom] = [PLOT.width - PLOT.right, PLOT.height - PLOT.bottom];
   /** @type {(t: number) => number} */
-  const x = (t) => Math.max(PLOT.left, right - ((now - t) / span) * (right - PLOT.left));
+  const x = (t) => PLOT.left + Math.min(1, Math.max(0, (t - start) / (end - start))) * (right - PLOT.left);
   /** @type {(value: number) => number} */
   const y = (value) => bottom - ((value - low) / (high - low)) * (bottom - PLOT.top);
-  const chart = svg("svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": title });
+  const label = `${title}, from ${moment(start, end)} to ${timeOfDay(end)}`;
+  const chart = svg("svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": label });
+  const legend = series.map(({ name, style }) => html("span", { class: style }, `${style.includes("dashed") ? "╍" : "━"} ${name}`));
 
-  /** @type {{name: string, style: string, holds: (point: Point) => boolean}[]} */
-  const bands = [
-    { name: "proxy mode", style: "amber", holds: (point) => point.proxy_mode && !point.stale },
-    { name: "stale", style: "faint", holds: (point) => point.stale },
-  ].filter(({ holds }) => points.some(holds));
-  for (const { style, holds } of bands) {
-    const boxes = points.map((point, n) =>
-      holds(point) ? `M${x(point.t)},${PLOT.top}H${x(points[n + 1]?.t ?? now)}V${bottom}H${x(point.t)}Z` : "");
-    chart.append(svg("path", { class: `band ${style}`, d: boxes.join("") }));
-  }
+  /** @type {(periods: Period[], kind: string, top: number, base: number, minWidth: number) => void} */
+  const drawPeriods = (periods, kind, top, base, minWidth) => {
+    for (const [style, alike] of Map.groupBy(periods, ({ style }) => style)) {
+      const boxes = alike.map(({ from, to }) => {
+        const left = Math.min(x(from), x(to) - minWidth);
+        return `M${left},${top}H${x(to)}V${base}H${left}Z`;
+      });
+      chart.append(svg("path", { class: `${kind} ${style}`, d: boxes.join("") }));
+    }
+  };
+  drawPeriods(bands, "band", PLOT.top, bottom, 0);
+  drawPeriods(marks, "mark", 3, PLOT.top - 7, MIN_MARK_WIDTH);
+
   for (const tick of ticks) {
-    const label = tick.toLocaleString("en", { notation: "compact" }).replace("-", "−");
+    const text = tick.toLocaleString("en", { notation: "compact" }).replace("-", "−");
     chart.append(
       svg("line", { class: tick === 0 ? "zero" : "grid", x1: PLOT.left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, label),
+      svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, text),
     );
   }
-  for (let ago = 0; ago <= span; ago += span > 120 ? 60 : 30) {
-    const label = ago === 0 ? "now" : span > 120 ? `−${ago / 60} min` : `−${ago} s`;
-    chart.append(svg("text", { x: x(now - ago), y: PLOT.height - 4, "text-anchor": "middle" }, label));
+  for (const { t, label: text } of timeTicks(start, end)) {
+    chart.append(
+      svg("line", { class: "grid", x1: x(t), x2: x(t), y1: PLOT.top, y2: bottom + 4 }),
+      svg("text", { class: "time", x: Math.min(x(t), PLOT.width - text.length * 3.3), y: PLOT.height - 3, "text-anchor": "middle" }, text),
+    );
   }
   for (const { style, value, steps } of series) {
-    // An unknown value is a gap in the line, never a 0.
+    // An unknown value is a gap in the line, never a 0. A point that stands for a minute is level across it.
     const moves = points.map((point, n) => {
       const current = value(point);
       if (current === null) return "";
-      if (n === 0 || value(points[n - 1]) === null) return `M${x(point.t)},${y(current)}h1`;
-      return steps ? `H${x(point.t)}V${y(current)}` : `L${x(point.t)},${y(current)}`;
+      const level = point.seconds ? `H${x(Math.min(point.t + point.seconds, points[n + 1]?.t ?? end))}` : "";
+      if (n === 0 || value(points[n - 1]) === null) return `M${x(point.t)},${y(current)}${level || "h1"}`;
+      return (steps || point.seconds ? `H${x(point.t)}V${y(current)}` : `L${x(point.t)},${y(current)}`) + level;
     });
     chart.append(svg("path", { class: `series ${style}`, d: moves.join("") }));
   }
-  const legend = [
-    ...series.map(({ name, style }) => html("span", { class: style }, `${style.includes("dashed") ? "╍" : "━"} ${name}`)),
-    ...bands.map(({ name, style }) => html("span", { class: style }, `░ ${name}`)),
-  ];
-  return html("figure", {}, html("h3", {}, title), chart, html("figcaption", {}, ...legend));
+  return html("figure", { "data-key": title }, html("h3", {}, title), chart, html("figcaption", {}, ...legend));
 };
+
+/**
+ * What the bands and marks stand for, said once for all plots.
+ * @type {(timeline: Timeline) => Element[]}
+ */
+const timelineLegend = ({ bands, marks }) =>
+  Object.entries({ "░": bands, "■": marks }).flatMap(([symbol, periods]) =>
+    [...Map.groupBy(periods, ({ name }) => name)].map(([name, [{ style }]]) => html("span", { class: style }, `${symbol} ${name}`)));
