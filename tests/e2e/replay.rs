@@ -107,9 +107,14 @@ fn a_period_has_the_decisions_of_a_full_replay() {
 #[test]
 fn the_table_ends_with_the_incidents_and_json_has_them_only_on_request() {
     let table = replay(&night(), &[]);
-    let last = table.text().lines().last().unwrap();
+    let last = table.text().split_once("\n  Incidents: ").unwrap().1;
     let parts = ["2026-09-21T14:15:00Z", "overloaded", "longest wait 18.2 s; 120 requests lost"];
     assert!(parts.iter().all(|part| last.contains(part)), "{last}");
+    assert_eq!(
+        last.matches(" requests lost").count() - last.matches(" 0 requests lost").count(),
+        1,
+        "{last}"
+    );
     assert_eq!(decisions(&night()).len(), 300);
     let summaries = replay(&night(), &["--summary", "--output=json"]).json();
     assert_eq!(summaries.len(), 1);

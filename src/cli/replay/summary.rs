@@ -16,7 +16,7 @@ pub fn write(out: &mut impl Write, summary: &Summary, period: &Period) -> io::Re
     writeln!(out, "  Peak load: {}", or_dash(summary.peak_load.map(|load| format!("{load:.1}"))))?;
     writeln!(
         out,
-        "  Pods: {min_ready_pods} to {max_ready_pods} ready, and up to {max_desired_pods} desired"
+        "  Pods: at least {min_ready_pods} and at most {max_ready_pods} ready, and at most {max_desired_pods} desired"
     )?;
     let incidents = Vec::from_iter(summary.incidents.iter());
     if incidents.is_empty() {

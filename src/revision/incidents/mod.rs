@@ -29,6 +29,7 @@ const PROTECTED_SECONDS: i64 = 3 * 86_400;
 pub enum IncidentKind {
     Overload,
     Stale,
+    /// Only the time outside overloads.
     NegativeEbc,
 }
 
@@ -43,9 +44,7 @@ impl IncidentKind {
         match self {
             Self::Overload => &[Overloaded, Activating],
             Self::Stale => &[],
-            Self::NegativeEbc => {
-                &[AtMaxScale, OverBudget, Paused, Activating, PodsNotReady, Burst, Overloaded]
-            }
+            Self::NegativeEbc => &[AtMaxScale, OverBudget, Paused, Activating, PodsNotReady, Burst],
         }
     }
 
@@ -63,6 +62,7 @@ impl IncidentKind {
                 fresh.and_then(|it| it.cause()) == Some(Cause::Overloaded) || decision.harm.lost > 0
             }
             Self::Stale => decision.stale,
+            Self::NegativeEbc if Self::Overload.holds(decision) => false,
             Self::NegativeEbc => {
                 fresh.and_then(|it| it.negative_ebc_cause).is_some_and(|cause| self.causes().contains(&cause))
             }
@@ -164,7 +164,9 @@ impl Incident {
             self.add_state(t, decision);
         }
         self.ongoing = holds;
-        if t <= self.end + LATE_HARM_SECONDS {
+        // The negative EBC that leads up to an overload has none of that overload's harm.
+        let is_anothers = self.kind == IncidentKind::NegativeEbc && IncidentKind::Overload.holds(decision);
+        if t <= self.end + LATE_HARM_SECONDS && !is_anothers {
             self.add_harm(decision.harm);
         }
     }

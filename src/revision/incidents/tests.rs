@@ -61,7 +61,7 @@ fn flapping_is_one_incident_and_does_not_swallow_an_overload() {
         app.pass(10, if round == 50 { 40.0 } else { 8.0 }).pass(20, 1.0);
     }
     let (flapping, overloads) = (app.of(NegativeEbc), app.of(Overload));
-    assert!(matches!(flapping[..], [Incident { spells: 200, seconds: 2000, .. }]), "{flapping:?}");
+    assert!(matches!(flapping[..], [Incident { spells: 199, seconds: 1990, .. }]), "{flapping:?}");
     assert_eq!(flapping[0].cause, Some(Cause::AtMaxScale));
     assert!(matches!(overloads[..], [Incident { start: Second(1502), seconds: 10, .. }]), "{overloads:?}");
 }
