@@ -42,6 +42,7 @@ pub fn values() -> Lines {
         ("limit", "autoscaler", "LimitKind"),
         ("origin", "autoscaler", "Origin"),
         ("metric", "autoscaler", "Metric"),
+        ("incidents kind", "revision", "IncidentKind"),
         ("source", "revision", "Source"),
         ("action", "revision", "Action"),
         ("burstscale_refused reason", "revision", "RefusalReason"),
