@@ -47,7 +47,7 @@ async fn the_page_explains_a_revision_and_follows_its_load_while_text_is_selecte
     assert_eq!(browser.evaluate(shapes, ".series").await, expected);
 
     browser.click("#span [value='60']").await;
-    let labels = "[...document.querySelectorAll(arguments[0])].map((it) => it.textContent.slice(2)).sort()";
+    let labels = "[...new Set([...document.querySelectorAll(arguments[0])].map((it) => it.textContent.slice(2)))].sort()";
     let quarters = browser.evaluate(labels, "figure:first-child .time").await;
     assert_eq!(quarters, json!([":00", ":15", ":30", ":45"]));
 

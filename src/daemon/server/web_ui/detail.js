@@ -73,9 +73,9 @@ const plots = (revision, span, now, isLive) => {
   const timeline = timelineOf(revision, span, now, isLive);
   const hasMinutes = timeline.points.some(({ seconds }) => seconds) && now - timeline.start > FINE_HISTORY_SECONDS;
   return [
-    html("div", { class: "columns", "data-key": "plots" }, ...plotsOf(revision).map(({ title, series }) => plot(title, timeline, series))),
     html("p", { class: "legend", "data-key": "legend" }, ...timelineLegend(timeline),
       html("span", { class: "faint" }, hasMinutes ? "Before the last 5 minutes, the plots show the worst of each minute." : "")),
+    html("div", { class: "columns", "data-key": "plots" }, ...plotsOf(revision).map(({ title, series }) => plot(title, timeline, series))),
   ];
 };
 
