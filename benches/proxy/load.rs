@@ -31,8 +31,15 @@ pub fn measure(options: &Options, work: Work) -> Result<Vec<Figures>> {
     let nginx = servers::upstream(&options.nginx, work)?;
     let upstream = if work == Work::Events { events::serve()? } else { nginx.address };
     let certificate = Certificate::new()?;
-    let flags = if work == Work::Tls { certificate.flags() } else { Vec::new() };
-    let (sidecar, stats) = servers::sidecar(&options.program, upstream, &flags)?;
+    let logs = tempfile::tempdir()?;
+    let log_flags =
+        ["sidecar", "activator"].map(|name| format!("--access-log={}", logs.path().join(name).display()));
+    let [sidecar_flags, activator_flags] = log_flags.each_ref().map(|log_flag| {
+        let mut flags = if work == Work::Tls { certificate.flags() } else { Vec::new() };
+        flags.extend(options.access_log.then_some(log_flag.as_str()));
+        flags
+    });
+    let (sidecar, stats) = servers::sidecar(&options.program, upstream, &sidecar_flags)?;
     // The sidecar's stats make the pod ready. Requests go straight to the upstream: one hop for all.
     let revision = json!({
         "endpoints": [stats],
@@ -44,7 +51,7 @@ pub fn measure(options: &Options, work: Work) -> Result<Vec<Figures>> {
         ("nginx", servers::nginx_proxy(&options.nginx, work, upstream, &certificate)?),
         ("HAProxy", servers::haproxy(&options.haproxy, work, upstream, &certificate)?),
         ("sidecar", sidecar),
-        ("activator", servers::activator(&options.program, &daemon, &flags)?),
+        ("activator", servers::activator(&options.program, &daemon, &activator_flags)?),
     ]
     .map(|(name, server)| (name, server, Vec::new()));
     for (name, server, _) in &proxies {

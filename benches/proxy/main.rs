@@ -39,6 +39,9 @@ struct Options {
     /// Bursts that make a queue, at each proxy and under each policy. If any, nothing else is measured
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(0..=1000))]
     queues: u32,
+    /// Under load, the sidecar and the activator each write an access log to a temporary file
+    #[arg(long)]
+    access_log: bool,
     /// The program to measure, to compare two builds
     #[arg(long, default_value = env!("CARGO_BIN_EXE_burstscale"), hide_default_value = true)]
     program: PathBuf,

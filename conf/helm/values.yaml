@@ -60,6 +60,8 @@ activators:
   # A Secret with the feed's tls.crt, tls.key and ca.crt, unless tls.enabled. Empty for one that the chart makes.
   tlsSecret: ""
   replicas: 2
+  # Each writes a JSON line for each request to its standard output.
+  accessLog: false
   # The rest are as for the daemon.
   resources: {}
   pod: {}

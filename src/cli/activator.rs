@@ -10,8 +10,8 @@ use super::{Exit, parser, proxy, tls};
 use crate::autoscaler::settings::Rule;
 use crate::config::{ADDRESS, HOST_AND_PORT, HopTls, POD_NAME};
 use crate::net::tls::Connector;
-use crate::proxy::RouteBy;
 use crate::proxy::activator::{Activator, Options};
+use crate::proxy::{Role, RouteBy};
 
 #[derive(Clone)]
 struct Daemon {
@@ -96,7 +96,7 @@ pub fn run(args: &Args) -> Result<(), Exit> {
     let token = args.token.as_deref().map(str::parse).transpose();
     let token = token.map_err(|error| Exit::BadInput(anyhow!("--token: {error}")))?;
     let (daemon_tls, pod_tls) = args.connectors().map_err(Exit::BadInput)?;
-    args.proxy.run([args.listen, args.stats_listen], async |requests, stats, stop| {
+    args.proxy.run(Role::Activator, [args.listen, args.stats_listen], async |requests, stats, stop| {
         let options = Options {
             // Several activators on one machine must not replace each other's reports.
             name: format!("{:.200}-{:08x}", proxy::host_name("activator"), fastrand::u32(..)),

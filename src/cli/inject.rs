@@ -15,6 +15,10 @@ const IMAGE: Rule<String> = Rule {
     parse: |text| (!text.is_empty() && !text.contains(char::is_whitespace)).then(|| text.to_owned()),
 };
 
+/// The sidecar's file system is read-only, so it can log to no file.
+const ACCESS_LOG: Rule<bool> =
+    Rule { allowed: "- or off", parse: |text| ["-", "off"].contains(&text).then_some(text == "-") };
+
 /// Print manifests in which each Deployment has the sidecar, and its Service leads to that
 #[derive(clap::Args)]
 #[command(
@@ -36,11 +40,14 @@ pub struct Args {
     /// The name or number of the Service's port that passes the sidecar [default: its only one, http or 80]
     #[arg(long, value_parser = parser(PORT))]
     port: Option<Port>,
+    /// Give the sidecar an access log: - for its standard output, or off [default: as it is]
+    #[arg(long, value_name = "-|off", value_parser = parser(ACCESS_LOG))]
+    access_log: Option<bool>,
     /// Change only this Deployment; may be repeated
     #[arg(long, value_name = "NAME")]
     deployment: Vec<String>,
     /// Take the sidecar, the label and the annotations out again
-    #[arg(long, conflicts_with_all = ["image", "container_concurrency", "overflow", "port"])]
+    #[arg(long, conflicts_with_all = ["image", "container_concurrency", "overflow", "port", "access_log"])]
     remove: bool,
 }
 
@@ -58,7 +65,8 @@ fn rewrite(args: &Args) -> Result<String> {
     }
     let change = args.image.clone().map_or(Change::Remove, |image| {
         let (overflow, port) = (args.overflow.clone(), args.port.clone());
-        Change::Add(Options { image, container_concurrency: args.container_concurrency, overflow, port })
+        let Args { container_concurrency, access_log, .. } = *args;
+        Change::Add(Options { image, container_concurrency, overflow, port, access_log })
     });
     inject::rewrite(&files, &args.deployment, &change)
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::num::NonZeroU8;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,9 +11,10 @@ use tracing::info;
 
 use super::{Exit, block_on_threads, parser, tls};
 use crate::autoscaler::settings::{DURATION, POSITIVE_DURATION};
+use crate::config::FILE;
 use crate::daemon::signals;
 use crate::net::{self, Listener, open_files};
-use crate::proxy::{OnDisconnect, Timeouts};
+use crate::proxy::{AccessLog, OnDisconnect, Role, Timeouts};
 
 #[derive(clap::Args)]
 #[group(id = "proxy")]
@@ -32,6 +34,9 @@ pub struct Args {
     /// After SIGTERM, how long it still takes new requests. Those under way then get --timeout
     #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = parser(DURATION))]
     pub drain_delay: Duration,
+    /// Append a JSON line for each request to this file; - is standard output
+    #[arg(long, value_name = "FILE", value_parser = parser(FILE))]
+    access_log: Option<PathBuf>,
     /// Threads that carry requests
     #[arg(long, default_value = "1", value_name = "N")]
     threads: NonZeroU8,
@@ -48,13 +53,18 @@ impl Args {
     /// to stop. A second one ends the drain.
     pub fn run(
         &self,
+        role: Role,
         [requests, stats]: [SocketAddr; 2],
         serve: impl AsyncFnOnce(Listener, Listener, CancellationToken) -> Result<()>,
     ) -> Result<(), Exit> {
         open_files::raise_limit();
         let (request_tls, stats_tls) = self.tls.acceptors().map_err(Exit::BadInput)?;
+        let access_log = self.access_log.as_ref().map(|path| AccessLog::start(path, role));
+        let access_log = access_log.transpose().map_err(Exit::BadInput)?;
         block_on_threads(self.threads.get().into(), async {
             let (signal, stop) = (signals::stop()?, CancellationToken::new());
+            // A script of logrotate may send SIGHUP, which must not end the proxy.
+            let _ignored = access_log.is_some().then(signals::hangup).transpose()?;
             let (requests, stats) = (net::bind(requests)?, net::bind(stats)?);
             info!(address = %requests.local_addr()?, "taking requests");
             info!(address = %stats.local_addr()?, "listening");

@@ -11,8 +11,8 @@ use super::{Exit, parser, proxy};
 use crate::autoscaler::settings::{COUNT, POSITIVE_DURATION};
 use crate::config::{ADDRESS, HOST_AND_PORT, HopTls, PASSIVE_PATH, PATH};
 use crate::net::tls::Connector;
-use crate::proxy::Overflow;
 use crate::proxy::sidecar::{Options, Probe, Sidecar};
+use crate::proxy::{Overflow, Role};
 use crate::revision::RevisionId;
 
 /// Sit in front of one app as its queue-proxy: keep its hard limit, and measure its load
@@ -98,7 +98,7 @@ pub fn run(args: &Args) -> Result<(), Exit> {
         on_disconnect: args.proxy.on_disconnect,
         drain_delay: args.proxy.drain_delay,
     };
-    args.proxy.run([args.listen, args.stats_listen], async |requests, stats, stop| {
+    args.proxy.run(Role::Sidecar, [args.listen, args.stats_listen], async |requests, stats, stop| {
         Sidecar::new(options, Arc::default(), stop).serve(requests, stats).await;
         Ok(())
     })

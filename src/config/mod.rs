@@ -30,6 +30,6 @@ pub use prometheus::{PrometheusAccess, PrometheusServers};
 pub use record::{Packing, RecordConfig};
 pub use revisions::{Discovery, RevisionConfig};
 pub use root::Config;
-pub use rules::{ACTION, ADDRESS, DEFAULT_LISTEN, HOST_AND_PORT, NAME, PASSIVE_PATH, PATH, words};
+pub use rules::{ACTION, ADDRESS, DEFAULT_LISTEN, FILE, HOST_AND_PORT, NAME, PASSIVE_PATH, PATH, words};
 pub use syntax::{Dialect, open, read_text, unlist, yaml_documents_in};
 pub use tls::{Clients, HopTls, KeyPair, ListenerTls, POD_NAME, SERVER_NAME};

@@ -35,6 +35,7 @@ const KEYS: &[&str] = &[
     "activators",
     "prometheus",
     "record",
+    "access-log",
     "state-dir",
     "budgets",
     "workers",
@@ -61,6 +62,8 @@ pub struct Config {
     pub activators: Option<ActivatorsConfig>,
     pub prometheus: PrometheusServers,
     pub record: Option<RecordConfig>,
+    /// Where the local ingresses write a line for each request.
+    pub access_log: Option<PathBuf>,
     /// Where what revisions have learned is kept.
     pub state_dir: Option<PathBuf>,
     /// The threads that scrape and decide.
@@ -126,6 +129,7 @@ impl Config {
                 .and_then(activators::read)
                 .context("activators")?;
             let record = root.section("record", record::KEYS).and_then(record::read).context("record")?;
+            let access_log = root.get("access-log", FILE)?;
             let state_dir = root.get("state-dir", DIRECTORY)?;
             let workers = root.get("workers", WORKERS)?;
             let own_addresses = [listen].into_iter().chain(activators.as_ref().map(|section| section.listen));
@@ -143,6 +147,7 @@ impl Config {
                 activators,
                 prometheus,
                 record,
+                access_log,
                 state_dir,
                 workers,
                 outline: outline.clone(),

@@ -40,6 +40,7 @@ pub fn check_takes_no_restart(running: &Config, next: &Config) -> Result<()> {
         ("kubernetes", running.kubernetes != next.kubernetes),
         ("activators.listen", for_activators(running) != for_activators(next)),
         ("record", running.record != next.record),
+        ("access-log", running.access_log != next.access_log),
         ("state-dir", running.state_dir != next.state_dir),
         ("workers", running.workers != next.workers),
         ("shard", running.shard != next.shard),

@@ -10,8 +10,9 @@ use crate::revision::RevisionId;
 /// Prometheus 3 refuses a metrics response that does not name its format.
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Counted by the writer of the log, for [`TextEncoder::process`].
+/// These two are counted by the writers of the logs, for [`TextEncoder::process`].
 pub static DROPPED_LOG_LINES: AtomicU64 = AtomicU64::new(0);
+pub static DROPPED_ACCESS_LOG_LINES: AtomicU64 = AtomicU64::new(0);
 
 /// A series' labels, written out once for the many series that share them.
 #[derive(Clone, Debug, Default)]
@@ -94,6 +95,11 @@ impl TextEncoder {
                 "burstscale_dropped_log_lines_total",
                 "Log lines that were dropped because stderr did not take them.",
                 Some(DROPPED_LOG_LINES.load(Relaxed) as f64),
+            ),
+            (
+                "burstscale_dropped_access_log_lines_total",
+                "Requests' lines that were dropped because the access log did not take them.",
+                Some(DROPPED_ACCESS_LOG_LINES.load(Relaxed) as f64),
             ),
             ("process_cpu_seconds_total", "User and system CPU time.", process.cpu_seconds_total),
             ("process_resident_memory_bytes", "Resident memory.", whole(process.resident_memory_bytes)),

@@ -68,12 +68,14 @@ pub struct Unanswered {
     pub why: String,
     /// The app has not seen the request, so another pod may have it.
     pub is_untaken: bool,
+    /// For an earlier proxy that logs the request.
+    pub receipt: Option<HeaderValue>,
 }
 
 impl Unanswered {
     pub fn new(outcome: RequestOutcome, why: impl ToString) -> Self {
         let is_untaken = matches!(outcome, RequestOutcome::QueueFull | RequestOutcome::Removed);
-        Self { outcome, why: why.to_string(), is_untaken }
+        Self { outcome, why: why.to_string(), is_untaken, receipt: None }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -91,7 +93,7 @@ impl Unanswered {
 
     fn upstream(error: &anyhow::Error, is_untaken: bool) -> Self {
         let why = format!("no answer from the app: {}", error.root_cause());
-        Self { outcome: RequestOutcome::UpstreamError, why, is_untaken }
+        Self { outcome: RequestOutcome::UpstreamError, why, is_untaken, receipt: None }
     }
 }
 
@@ -128,6 +130,7 @@ impl Dispatch {
             self.in_flight.files = self.limiter.files.admit(&self.in_flight.peer).ok_or_else(no_files)?;
             loop {
                 is_at_a_pod = false;
+                self.in_flight.set_sent(None);
                 let permit = self.acquire(&mut ticket, client_gone).await?;
                 let held = self.in_flight.end_waiting();
                 // A request that found room at once costs no reading of the clock.
@@ -137,6 +140,7 @@ impl Dispatch {
                     request.set_header(WAITED, (held.as_micros() as u64).into());
                 }
                 is_at_a_pod = true;
+                self.in_flight.set_sent(Some((permit.upstream().address, waited)));
                 let mut sent = request.send(permit.upstream(), connect_timeout).await;
                 // A sidecar has no other pod to turn to.
                 if role == Role::Activator && !request.has_failed() {
@@ -188,7 +192,7 @@ impl Dispatch {
                 self.in_flight.waited(waited);
                 Ok(Answered { response, permit, in_flight: self.in_flight })
             }
-            Err(unanswered) => {
+            Err(mut unanswered) => {
                 let found_no_room = match unanswered.outcome {
                     RequestOutcome::QueueFull => !self.in_flight.has_a_fallback,
                     RequestOutcome::Timeout => !is_at_a_pod,
@@ -204,6 +208,7 @@ impl Dispatch {
                     self.in_flight.refused(unanswered.status());
                 }
                 self.in_flight.fail(unanswered.outcome, &unanswered.why);
+                unanswered.receipt = self.in_flight.exchange_receipts(None);
                 Err(unanswered)
             }
         }

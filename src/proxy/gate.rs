@@ -12,9 +12,10 @@ use hyper::upgrade::OnUpgrade;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::access_log::{self, Headers};
 use super::body::{self, Body, Relayed};
 use super::dispatch::{Answered, Dispatch, Unanswered};
-use super::headers::{ACTIVATOR, NOT_TAKEN, OVERFLOW, PROXIED_BY};
+use super::headers::{ACTIVATOR, LOGGED, NOT_TAKEN, OVERFLOW, PROXIED_BY, RECEIPT, TRUE};
 use super::replay::{MAX_KEPT, Replay};
 use super::request_metrics::RequestOutcome;
 use super::upstream::Connection;
@@ -153,7 +154,11 @@ impl Gate {
         dispatch: &mut Dispatch,
         upgrade: Option<HeaderValue>,
     ) -> Result<Sender, Box<Response<Body>>> {
+        if access_log::is_written_by(self.role) {
+            dispatch.in_flight.journey.get_or_insert_default().headers = Some(Headers::of(request));
+        }
         let mut refuse = |status, reason, why| {
+            dispatch.in_flight.journey.iter_mut().for_each(|journey| journey.refusal = Some(reason));
             dispatch.in_flight.refused(status);
             Box::new(body::refusal(status, reason, why))
         };
@@ -187,14 +192,22 @@ impl Gate {
         dispatch.in_flight.has_a_fallback = sender != Sender::Client;
         // The sidecar that it overflowed from sees the whole wait, and what the client gets.
         dispatch.in_flight.is_counted_elsewhere = is_overflow && sender == Sender::Activator;
+        // A local ingress does not mark the requests that it passes on in serve mode.
+        if request.headers_mut().remove(LOGGED).is_some() && (sender != Sender::Client || !self.adds_a_hop) {
+            dispatch.in_flight.journey.get_or_insert_default().is_logged_earlier = true;
+        }
+        if self.role == Role::Activator && dispatch.in_flight.journey.is_some() {
+            request.headers_mut().insert(LOGGED, TRUE);
+        }
         Ok(sender)
     }
 
     pub fn refusal(&self, unanswered: Unanswered, sender: Sender) -> Response<Body> {
         let mut refusal = body::refusal(unanswered.status(), unanswered.outcome.name(), &unanswered.why);
         if unanswered.is_untaken && sender != Sender::Client {
-            refusal.headers_mut().insert(NOT_TAKEN, HeaderValue::from_static("true"));
+            refusal.headers_mut().insert(NOT_TAKEN, TRUE);
         }
+        refusal.headers_mut().extend(unanswered.receipt.map(|receipt| (RECEIPT, receipt)));
         refusal
     }
 
@@ -213,6 +226,10 @@ impl Gate {
         *response.version_mut() = version;
         // The header may be about a request that the app itself has made.
         response.headers_mut().remove(NOT_TAKEN);
+        if in_flight.journey.is_some() {
+            let receipt = in_flight.exchange_receipts(response.headers_mut().remove(RECEIPT));
+            response.headers_mut().extend(receipt.map(|receipt| (RECEIPT, receipt)));
+        }
         let switch = switch.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
         let upgrade = switch.as_ref().and_then(|_| headers::upgrade(response.headers()));
         let is_websocket =

@@ -16,6 +16,10 @@ pub const ACTIVATOR: HeaderValue = HeaderValue::from_static("activator");
 pub const OVERFLOW: HeaderName = HeaderName::from_static("burstscale-overflow");
 /// An activator that has held a request says for how many microseconds, so that a sidecar counts on from there.
 pub const WAITED: HeaderName = HeaderName::from_static("burstscale-waited-microseconds");
+/// A proxy sends this to the next one if the request is in an access log, and gets a [`RECEIPT`] on the response.
+pub const LOGGED: HeaderName = HeaderName::from_static("burstscale-logged");
+pub const RECEIPT: HeaderName = HeaderName::from_static("burstscale-receipt");
+pub const TRUE: HeaderValue = HeaderValue::from_static("true");
 
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");

@@ -6,14 +6,14 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use hyper::body::Incoming;
 use ipnet::IpNet;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::body::Body;
-use super::finished::refuse_unrouted;
+use super::finished::{UNKNOWN_REVISION, refuse_unrouted};
 use super::probes::{self, Prober};
 use super::router::{Hosts, InServeMode, Loads, Lookup, Options, Router};
 use super::{OnDisconnect, RequestMetrics, Timeouts, headers};
@@ -122,7 +122,7 @@ impl Ingresses {
             match chosen {
                 Ok(ingress) => ingress.router.answer(request, peer).await,
                 Err(_) if Prober::of(&request) == Some(Prober::LoadBalancer) => probes::passive_answer(),
-                Err(why) => refuse_unrouted(StatusCode::NOT_FOUND, "unknown_revision", why),
+                Err(why) => refuse_unrouted(&request, &peer, UNKNOWN_REVISION, why),
             }
         }
     }

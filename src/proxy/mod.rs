@@ -1,6 +1,7 @@
 //! The request path: the sidecar, and the router of the activator and of local ingresses. They share
 //! one gate and one limiter.
 
+mod access_log;
 pub mod activator;
 mod body;
 mod counters;
@@ -27,6 +28,7 @@ mod websocket;
 use std::time::Duration;
 
 pub use crate::config::OnDisconnect;
+pub use access_log::AccessLog;
 pub use local_ingress::{Ingresses, LocalIngress};
 pub use overflow::Overflow;
 pub use request_metrics::{RequestMetrics, Role};

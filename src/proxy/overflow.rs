@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::dispatch::{CONNECT_TIMEOUT, Outgoing, Unanswered};
-use super::headers::OVERFLOW;
+use super::headers::{LOGGED, OVERFLOW, TRUE};
 use super::limiter::{Limiter, Permit};
 use super::request_metrics::RequestOutcome;
 use super::traffic::InFlightGuard;
@@ -142,6 +142,9 @@ impl Detour {
         in_flight.files = files.admit(&in_flight.peer)?;
         files.try_take_upstream(&mut in_flight.files).then_some(())?;
 
+        if in_flight.journey.is_some() {
+            request.set_header(LOGGED, TRUE);
+        }
         request.set_header(OVERFLOW, overflow.revision.clone());
         in_flight.is_overflowed = true;
         // The sidecar of the pod that serves the request decides whether its app is hung up on.
@@ -152,7 +155,10 @@ impl Detour {
         };
         let (error, is_untaken) = match sent {
             Ok(response) => match O::status(&response) {
-                (_, false) => return Some(Ok((response, permit))),
+                (_, false) => {
+                    in_flight.set_sent(Some((permit.upstream().address, Duration::ZERO)));
+                    return Some(Ok((response, permit)));
+                }
                 (status, true) => (anyhow!("the activator declined with HTTP {status}"), true),
             },
             Err(_) if request.has_failed() => return Some(Err(Unanswered::broken_body())),
@@ -164,6 +170,7 @@ impl Detour {
         }
         if is_untaken && request.is_repeatable() {
             request.remove_header(&OVERFLOW);
+            request.remove_header(&LOGGED);
             in_flight.is_overflowed = false;
             return None;
         }

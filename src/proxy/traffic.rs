@@ -1,19 +1,20 @@
 //! Counting requests as load from their arrival to their end, and telling of those that we cut.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use http::{Method, Request, StatusCode, Uri};
+use http::{HeaderValue, Method, Request, StatusCode, Uri};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::finished::{CLIENT_LEFT, NO_RESPONSE};
+use super::finished::{CLIENT_LEFT, Finished, Journey, NO_RESPONSE, Receipt};
 use super::open_files::Files;
-use super::request_metrics::{RequestMetrics, RequestOutcome};
+use super::request_metrics::{RequestMetrics, RequestOutcome, Role};
 use super::wait_log::{Ending, Stretch, WaitLog};
 use crate::autoscaler::sample::{Meter, PodLoad, Waits};
 use crate::net::{Cut, Peer};
@@ -23,6 +24,8 @@ use crate::revision::RevisionId;
 pub struct Traffic {
     /// The revision's name for the log. A sidecar need not know it.
     revision: Option<RevisionId>,
+    /// A sidecar's pod. A router has none.
+    pod: Option<String>,
     /// The meter's seconds are counted from here.
     epoch: Instant,
     meter: Mutex<Meter>,
@@ -35,9 +38,15 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(revision: Option<RevisionId>, epoch: Instant, metrics: Arc<RequestMetrics>) -> Arc<Self> {
+    pub fn new(
+        revision: Option<RevisionId>,
+        pod: Option<String>,
+        epoch: Instant,
+        metrics: Arc<RequestMetrics>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             revision,
+            pod,
             epoch,
             meter: Mutex::default(),
             wait_log: Mutex::default(),
@@ -100,6 +109,8 @@ impl Traffic {
             status: None,
             is_passive: false,
             is_counted_elsewhere: false,
+            is_handed_back: false,
+            journey: None,
             is_overflowed: false,
             has_a_fallback: false,
             files: Files::default(),
@@ -135,8 +146,12 @@ pub struct InFlightGuard {
     /// The status of the app's response or of our refusal, once there is one.
     status: Option<StatusCode>,
     is_passive: bool,
-    /// Whether the response is another sidecar's to count, or goes to a proxy of ours that will try elsewhere.
+    /// Whether the response is for the sidecar that the request overflowed from to count.
     pub is_counted_elsewhere: bool,
+    /// Whether our refusal goes to a proxy of ours, which will try elsewhere.
+    is_handed_back: bool,
+    /// Absent unless the request is in an access log, here or at an earlier proxy.
+    pub journey: Option<Box<Journey>>,
     /// Whether the request has been passed to an activator.
     pub is_overflowed: bool,
     /// Whether the sender is a proxy of ours, which has another place for a request that no app has seen.
@@ -234,8 +249,37 @@ impl InFlightGuard {
         self.status.map_or(without_one, |status| status.as_u16())
     }
 
+    /// Notes the next hop and the wait for it, or with `None`, that the request waits again.
+    pub fn set_sent(&mut self, sent: Option<(SocketAddr, Duration)>) {
+        self.journey.iter_mut().for_each(|journey| journey.sent = sent);
+    }
+
+    /// Takes the next hop's receipt, and gives our own if an earlier proxy has asked for one.
+    pub fn exchange_receipts(&mut self, next: Option<HeaderValue>) -> Option<HeaderValue> {
+        let is_from_the_app = self.traffic.pod.is_some() && !self.is_overflowed;
+        self.journey.as_mut()?.receipt = next.filter(|_| !is_from_the_app).as_ref().and_then(Receipt::parse);
+        let journey = self.journey.as_ref().filter(|journey| journey.is_logged_earlier)?;
+        journey.receipt(&self.finished(self.began.elapsed())).to_header()
+    }
+
+    fn finished(&self, duration: Duration) -> Finished<'_> {
+        Finished {
+            revision: self.traffic.revision.as_ref(),
+            own_pod: self.traffic.pod.as_deref().filter(|_| !self.is_overflowed),
+            role: if self.traffic.pod.is_some() { Role::Sidecar } else { Role::Activator },
+            client: self.peer.address().ip(),
+            method: &self.method,
+            uri: &self.uri,
+            status: self.status_code(),
+            outcome: self.outcome,
+            duration,
+            is_passive: self.is_passive,
+            is_handed_back: self.is_handed_back,
+        }
+    }
+
     fn count_response(&self, duration: Duration) {
-        if !self.is_passive && !self.is_counted_elsewhere {
+        if !self.is_passive && !self.is_counted_elsewhere && !self.is_handed_back {
             self.traffic.metrics.statuses.add(self.status_code());
             self.traffic.metrics.durations.observe(duration);
         }
@@ -251,7 +295,7 @@ impl InFlightGuard {
 
     /// No app has seen the request. If an activator sent it, the pod that takes it will count its arrival.
     pub fn hand_back(&mut self) {
-        self.is_counted_elsewhere |= self.has_a_fallback;
+        self.is_handed_back = self.has_a_fallback;
         if let Some(Metered { proxied: true }) = self.metered {
             self.traffic.meter.lock().hand_back(self.traffic.epoch.elapsed());
         }
@@ -299,6 +343,9 @@ impl Drop for InFlightGuard {
             self.traffic.tunnels.fetch_sub(1, Relaxed);
         } else {
             self.count_response(now - self.began);
+        }
+        if let Some(journey) = &self.journey {
+            journey.log(&self.finished(now - self.began));
         }
         if self.is_overflowed {
             self.traffic.overflowed.fetch_add(1, Relaxed);

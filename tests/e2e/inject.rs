@@ -294,3 +294,18 @@ async fn kubectl_apply_takes_each_change_however_the_objects_were_made() {
         assert_eq!((&removed["spec"], &removed["metadata"]["labels"]), (&original["spec"], &Value::Null));
     }
 }
+
+#[test]
+fn the_access_log_stays_on_until_it_is_turned_off() {
+    let mut manifests = vec![deployment("web"), service("web")];
+    for (flags, is_on) in
+        [(&[][..], false), (&["--access-log", "-"], true), (&[], true), (&["--access-log=off"], false)]
+    {
+        manifests = objects(&inject(&[&ADD, flags].concat(), list(manifests)));
+        manifests = manifests
+            .iter()
+            .flat_map(|it| it["items"].as_array().cloned().unwrap_or(vec![it.clone()]))
+            .collect();
+        assert_eq!(has_arg(&manifests[0], "--access-log=-"), is_on, "{flags:?}");
+    }
+}

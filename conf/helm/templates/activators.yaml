@@ -25,6 +25,7 @@
     {{- $args = append $args (printf "--%s=%s" $flag $file) -}}
   {{- end -}}
 {{- end -}}
+{{- if .Values.activators.accessLog -}}{{- $args = append $args "--access-log=-" -}}{{- end -}}
 {{- $_ := set $container "args" $args -}}
 {{- $_ := set $deployment.spec "replicas" .Values.activators.replicas -}}
 {{- include "burstscale.customize" (list . $deployment "activators") -}}

@@ -23,6 +23,10 @@ pub struct LineCounts {
     pub without_duration: Skipped,
     /// Lines of the right layout, for a connection that carried no HTTP request.
     pub connections: Skipped,
+    pub no_load: Skipped,
+    pub repeats: Skipped,
+    /// The indexes in `requests`, in order, of those that were not served to their end.
+    pub unfinished: Vec<usize>,
     /// Lines of another layout.
     pub others: Skipped,
     pub waits: GivenWaits,
@@ -96,14 +100,23 @@ impl LineCounts {
         describe(self.latest, &self.latest_at)
     }
 
-    /// A warning for each kind of line that was skipped.
-    pub fn skipped(&self) -> Vec<String> {
-        let kinds = [
+    fn skipped_kinds(&self) -> [(&Skipped, &'static str); 5] {
+        [
             (&self.without_duration, "have no duration"),
             (&self.connections, "are connections without an HTTP request"),
+            (&self.no_load, "are probes, or for passive paths or no revision"),
+            (&self.repeats, "count in the access log of the proxy that passed them on"),
             (&self.others, "are no request"),
-        ];
-        let skipped: u64 = kinds.iter().map(|(it, _)| it.count).sum();
+        ]
+    }
+
+    pub fn skipped_rows(&self) -> u64 {
+        self.skipped_kinds().iter().map(|(skipped, _)| skipped.count).sum()
+    }
+
+    /// A warning for each kind of line that was skipped.
+    pub fn skipped(&self) -> Vec<String> {
+        let (kinds, skipped) = (self.skipped_kinds(), self.skipped_rows());
         let rows = skipped + self.matches.refused + self.requests.len() as u64;
         let warning = |(Skipped { count, first }, why): (&Skipped, &str)| {
             (*count > 0).then(|| format!("skipped {count} of {rows} rows, which {why}; the first is {first}"))

@@ -12,6 +12,7 @@ mod outliers;
 mod reading;
 mod series;
 mod table;
+mod unfinished;
 mod values;
 mod waits;
 
@@ -131,6 +132,10 @@ impl<'a> Reader<'a> {
             // The file is JSON Lines whatever it wraps, so that format leaves the inner one open.
             format = log::format_of(&head).filter(|_| format == Format::Jsonl).unwrap_or(format);
         }
+        // No name of a file tells our own log, which may be rotated or come through a pipe.
+        if format == Format::Csv && log::is_own(&head) {
+            format = Format::Jsonl;
+        }
         self.line_counts.file = name.map(Into::into);
         let kept_before = self.line_counts.requests.len();
         let source = match format {
@@ -170,8 +175,16 @@ impl<'a> Reader<'a> {
             source.is_some() || line_counts.without_duration.count == 0,
             "no request has a duration; give one for all with --duration"
         );
+        ensure!(
+            source.is_some() || line_counts.repeats.count == 0,
+            "every request here counts in the access log of the proxy that passed it on; give that log"
+        );
         let source = source.ok_or_else(|| anyhow!("the trace has no requests"))?;
         let mut requests = std::mem::take(&mut line_counts.requests);
+        let is_as_given = layout.keep_waits || layout.duration.is_some();
+        if !is_as_given {
+            line_counts.warnings.extend(unfinished::fill_in(&mut requests, &line_counts.unfinished));
+        }
         // Sorting by duration too means that the order of the rows changes nothing.
         requests.sort_unstable_by_key(|request| (request.start as i64, request.duration));
         let all = requests.len();
@@ -180,17 +193,14 @@ impl<'a> Reader<'a> {
         let earliest = requests[0].start as i64;
         requests.iter_mut().for_each(|it| it.start = it.start.wrapping_sub(earliest as Micros));
 
-        let (waits, doubt) = match layout.keep_waits || layout.duration.is_some() {
+        let (waits, doubt) = match is_as_given {
             true => Default::default(),
             false => waits::remove(&mut requests, line_counts.waits, !source.seen.has_fractional_time),
         };
 
         let mut reading = Reading { waits, ..Reading::new(&requests, &source) };
         reading.warnings.extend(doubt);
-        reading.skipped_rows = line_counts.without_duration.count
-            + line_counts.connections.count
-            + line_counts.others.count
-            + (all - requests.len()) as u64;
+        reading.skipped_rows = line_counts.skipped_rows() + (all - requests.len()) as u64;
         reading.filtered_out = (!layout.filter.is_empty()).then_some(line_counts.matches.refused);
         reading.starts_at = Some(Second(earliest / SECOND as i64)).filter(|&it| it >= FIRST_DATE);
         let kept = earliest..=earliest + requests[requests.len() - 1].start as i64;

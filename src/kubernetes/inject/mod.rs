@@ -27,6 +27,8 @@ pub struct Options {
     pub overflow: Option<String>,
     /// The Service's port that is to pass the sidecar.
     pub port: Option<Port>,
+    /// Whether the sidecar logs requests to its standard output. Without it, a sidecar stays as it is.
+    pub access_log: Option<bool>,
 }
 
 impl Options {

@@ -232,6 +232,9 @@ pub fn update(deployment: &mut Value, app: &AppPort, service: &str, options: &Op
     if options.overflow.is_some() {
         set_flag(args, "--overflow", options.overflow.clone());
     }
+    if let Some(is_on) = options.access_log {
+        set_flag(args, "--access-log", is_on.then(|| "-".into()));
+    }
     set_flag(args, "--container-concurrency", Some(concurrency.to_string()));
     set_flag(args, "--readiness-timeout", Some(format!("{}s", readiness.timeout_seconds)));
     set_flag(args, "--readiness-path", readiness.path);

@@ -22,6 +22,7 @@ use super::OnDisconnect;
 use super::body::Body;
 use super::dispatch::{Answered, Outgoing};
 use super::gate::{Admission, Gate};
+use super::headers::RECEIPT;
 use super::request_metrics::RequestOutcome;
 use super::upstream::{Connection, Failed, Http1, Socket, Upstream};
 use crate::net::{Downstream, MAX_HEADER};
@@ -164,6 +165,9 @@ impl Exchange {
     ) -> Result<Next, Broken> {
         let Answered { response: ResponseStart { mut socket, mut head }, permit, mut in_flight } = answered;
         in_flight.answered(head.status);
+        if let Some(receipt) = in_flight.exchange_receipts(head.receipt.take()) {
+            request::write_header(RECEIPT.as_str(), receipt.as_bytes(), &mut self.to_client);
+        }
         let next = self.end_the_head(client, is_last);
         loop {
             let Ok(used) = head.framing.relay(&socket.unread, &mut self.to_client) else {

@@ -3,8 +3,8 @@
 use std::mem::MaybeUninit;
 
 use anyhow::{Result, bail, ensure};
-use http::StatusCode;
 use http::response::Parts;
+use http::{HeaderValue, StatusCode};
 use httparse::Header;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
@@ -12,13 +12,15 @@ use jiff::fmt::rfc2822::DateTimePrinter;
 use super::MAX_HEADERS;
 use super::request::write_header;
 use crate::net::http1::{Framing, content_length, items, parse_head, values};
-use crate::proxy::headers::{HOP_BY_HOP, NOT_TAKEN};
+use crate::proxy::headers::{HOP_BY_HOP, NOT_TAKEN, RECEIPT};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Head {
     pub status: StatusCode,
     /// Whether the response has the header [`NOT_TAKEN`].
     pub is_not_taken: bool,
+    /// The header [`RECEIPT`].
+    pub receipt: Option<HeaderValue>,
     pub framing: Framing,
     /// The pod will take another request on this connection.
     pub is_reusable: bool,
@@ -60,7 +62,7 @@ fn rewrite_final(
 
     write_status(status, head.reason.unwrap_or_default(), out);
     let (mut length, mut is_encoded, mut has_date, mut is_not_taken) = (None, false, false, false);
-    let mut is_length_unsound = false;
+    let (mut is_length_unsound, mut receipt) = (false, None);
     for header in &*head.headers {
         let start = out.len();
         write_header(header.name, header.value, out);
@@ -80,6 +82,10 @@ fn rewrite_final(
             }
             name if name == NOT_TAKEN.as_str().as_bytes() => {
                 is_not_taken = true;
+                false
+            }
+            name if name == RECEIPT.as_str().as_bytes() => {
+                receipt = HeaderValue::from_bytes(header.value).ok();
                 false
             }
             name if HOP_BY_HOP.iter().any(|it| it.as_str().as_bytes() == name) => false,
@@ -111,7 +117,7 @@ fn rewrite_final(
         Some(length) => Framing::Length(length),
         None => write_codings(head.headers, out)?,
     };
-    Ok(Head { status, is_not_taken, framing, is_reusable: keeps && !closes })
+    Ok(Head { status, is_not_taken, receipt, framing, is_reusable: keeps && !closes })
 }
 
 /// A body of unknown length goes on in chunks, so that the client can tell whether it has all of it.

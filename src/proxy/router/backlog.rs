@@ -87,7 +87,7 @@ impl Backlog {
         Self {
             limiter: Limiter::with_tls(MAX_HELD, tls.clone()),
             direct: (in_serve_mode == InServeMode::Balance).then(|| Limiter::with_tls(MAX_HELD, tls)),
-            traffic: Traffic::new(Some(id.clone()), epoch, metrics),
+            traffic: Traffic::new(Some(id.clone()), None, epoch, metrics),
             id,
             ports: Mutex::default(),
             mode: Mode::Serve { since: None }.into(),

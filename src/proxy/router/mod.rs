@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -26,7 +26,7 @@ pub use routes::{Lookup, RouteBy, Routes};
 
 use super::body::Body;
 use super::dispatch::Dispatch;
-use super::finished::refuse_unrouted;
+use super::finished::{NO_ROUTES, UNKNOWN_REVISION, refuse_unrouted};
 use super::gate::{Admission, Gate};
 use super::headers::OVERFLOW;
 use super::probes::{self, Prober};
@@ -170,22 +170,14 @@ impl Router {
             routes.find(request, lookup).map_err(|why| (routes.is_complete, why))
         };
         let backlog = found.map_err(|(is_complete, why)| match is_complete {
-            true => refuse_unrouted(StatusCode::NOT_FOUND, "unknown_revision", why),
-            false => refuse_unrouted(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "no_routes",
-                format!(
-                    "the routes are incomplete, as a daemon or one of its shards is not connected: {why}"
-                ),
-            ),
+            true => refuse_unrouted(request, &peer, UNKNOWN_REVISION, why),
+            false => {
+                let cause = "the routes are incomplete, as a daemon or one of its shards is not connected";
+                refuse_unrouted(request, &peer, NO_ROUTES, format!("{cause}: {why}"))
+            }
         })?;
-        let no_port = || {
-            refuse_unrouted(
-                StatusCode::NOT_FOUND,
-                "unknown_revision",
-                "the Service no longer has this port".into(),
-            )
-        };
+        let no_port =
+            || refuse_unrouted(request, &peer, UNKNOWN_REVISION, "the Service no longer has this port");
         let limiter = backlog.limiter_of(port).ok_or_else(no_port)?;
         if backlog.is_passive(request) {
             return backlog.admit_passive(request, peer, limiter);

@@ -94,7 +94,12 @@ impl Sidecar {
             probes: limiter(MAX_KUBELET_PROBES),
             health_checks: Semaphore::new(MAX_HEALTH_CHECKS).into(),
             last_check: Default::default(),
-            traffic: Traffic::new(options.revision.clone(), options.meter_epoch, metrics),
+            traffic: Traffic::new(
+                options.revision.clone(),
+                Some(options.pod_name.clone()),
+                options.meter_epoch,
+                metrics,
+            ),
             proxied_at: Mutex::default(),
             options,
             started: Instant::now(),

@@ -68,7 +68,9 @@ pub fn keys() -> Lines {
     for key in in_config(json!({STRANGER: 1})) {
         lines.insert(format!("key {key}"));
         let inner = match key.as_str() {
-            "listen" | "token-file" | "scrape-token-file" | "state-dir" | "workers" => continue,
+            "listen" | "token-file" | "scrape-token-file" | "access-log" | "state-dir" | "workers" => {
+                continue;
+            }
             "revisions" | "prometheus" | "budgets" => in_config(json!({&key: [{STRANGER: 1}]})),
             _ => in_config(json!({&key: {STRANGER: 1}})),
         };

@@ -484,3 +484,17 @@ async fn a_cluster_takes_each_release_and_the_daemon_works_with_its_rights_alone
     assert!(events(&cluster, "PodAutoscaler", "cart", "InvalidSettings").await[0].contains("soon"));
     has_had_every_right(daemon, &cluster);
 }
+
+#[test]
+#[ignore = "needs helm"]
+fn the_activators_log_requests_only_if_asked() {
+    for is_on in [false, true] {
+        let objects =
+            render(&with(everything(), json!({"activators": {"enabled": true, "accessLog": is_on}})));
+        let pod = &named(&objects, "Deployment", "main-burstscale-activator")["spec"]["template"]["spec"];
+        assert_eq!(
+            pod["containers"][0]["args"].as_array().unwrap().contains(&"--access-log=-".into()),
+            is_on
+        );
+    }
+}

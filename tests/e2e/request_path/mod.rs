@@ -1,5 +1,6 @@
 //! Real requests through the sidecar, the activator and the local ingress.
 
+mod access_log;
 mod activator_daemon;
 mod activator_failures;
 mod activator_holding;

@@ -24,6 +24,7 @@ pub const CADDY: &str = r#"{"level":"info","ts":<msec>,"request":{"remote_ip":"1
 pub const TRAEFIK: &str = r#"{"Duration":<ms>000000,"OriginDuration":1,"RequestHost":"<name>.test","RequestPath":"/<name>","ServiceName":"shop-<name>-80@kubernetes","StartUTC":"<start>","time":"<end>"}"#;
 pub const ISTIO_JSON: &str = r#"{"start_time":"<start>","method":"GET","path":"\/<name>","duration":<ms>,"response_flags":"-","authority":"<name>.test","upstream_cluster":"outbound|80||<name>.shop"}"#;
 pub const CLOUD_RUN: &str = r#"{"httpRequest":{"requestMethod":"GET","requestUrl":"https://<name>.test/<name>","latency":"<s>s"},"resource":{"labels":{"service_name":"<name>"}},"timestamp":"<start>","receiveTimestamp":"<end>"}"#;
+pub const OWN: &str = r#"{"time":"<start>","proxy":"sidecar","revision":"<name>","host":"<name>.test","path":"/<name>","status":200,"wait_seconds":0.0,"duration_seconds":<s>,"reason":null}"#;
 pub const KNATIVE: &str = r#"{"httpRequest": {"requestMethod": "GET", "requestUrl": "/<name>", "userAgent": "it\'s \x3C", "latency": "<ms>e-03s"}, "traceId": "[]"}"#;
 #[cfg(test)]
 pub const MOONCAKE: &str =
@@ -81,6 +82,7 @@ pub fn layouts() -> Vec<(Format, String, &'static str)> {
             log(&format!("Jan 15 10:00:00 lb haproxy[7]: {}", HAPROXY.trim_end_matches(" HTTP/2.0\""))),
             "service",
         ),
+        (Jsonl, log(OWN), "host service"),
         (Jsonl, log(CADDY), "host"),
         (Jsonl, log(CADDY_CONSOLE), "host"),
         (Jsonl, log(&CADDY_CONSOLE.replace("<wall>", "<msec>")), "host"),

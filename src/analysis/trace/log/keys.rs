@@ -15,6 +15,9 @@ enum Role {
     Time,
     Duration,
     Wait,
+    NoLoad,
+    Repeat,
+    Reason,
     Host,
     Service,
     Target,
@@ -29,7 +32,7 @@ pub struct Keys {
 
 impl Keys {
     pub(super) fn entry<'a>(&mut self, line: &'a [u8]) -> Result<Option<Entry<'a>>> {
-        let (wanted, mut found) = (&self.wanted, [None; 7]);
+        let (wanted, mut found) = (&self.wanted, [None; 10]);
         let is_whole = json::walk(line, &mut self.path, &mut |path, value| {
             for (key, role) in wanted {
                 if key.as_bytes() == path {
@@ -37,10 +40,23 @@ impl Keys {
                 }
             }
         })?;
-        let [mark, time, duration, wait, host, service, target] = found;
+        let [mark, time, duration, wait, no_load, repeat, reason, host, service, target] = found;
         Ok(mark.zip(time).filter(|_| is_whole).map(|(mark, time)| {
             let is_connection = mark != time && matches!(mark, b"null" | b"-");
-            Entry { time, duration, wait, host, service, target, is_connection }
+            let is_misaddressed =
+                matches!(reason, Some(b"unknown_revision" | b"no_routes" | b"bad_host" | b"connect"));
+            Entry {
+                time,
+                duration,
+                wait,
+                host,
+                service,
+                target,
+                is_connection,
+                is_no_load: matches!(no_load, Some(b"true")) || is_misaddressed,
+                is_repeat: matches!(repeat, Some(b"true")),
+                is_unfinished: reason.is_some_and(|reason| reason != b"null"),
+            }
         }))
     }
 }
@@ -178,6 +194,12 @@ fn choose(paths: &[String], log: Option<&'static JsonLayout>, layout: &Layout) -
     if duration == known.durations.split_whitespace().next() {
         wanted.extend(known.waits.split_whitespace().map(|key| (key, Role::Wait)));
     }
+    let flags = [
+        (known.flags_of_no_load, Role::NoLoad),
+        (known.flags_of_repeats, Role::Repeat),
+        (known.reasons, Role::Reason),
+    ];
+    wanted.extend(flags.into_iter().filter(|(key, _)| !key.is_empty()));
     if !layout.filter.is_empty() {
         let names =
             [(known.hosts, Role::Host), (known.services, Role::Service), (known.targets, Role::Target)];

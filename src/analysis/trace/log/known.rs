@@ -15,6 +15,11 @@ pub struct JsonLayout {
     pub duration_unit: Unit,
     /// The part of the first of `durations` that was a wait for a pod, in the same unit.
     pub waits: &'static str,
+    /// Keys that are `true` on a line that is no load, or that another line stands for.
+    pub flags_of_no_load: &'static str,
+    pub flags_of_repeats: &'static str,
+    /// The key that says why the app did not serve a request to its end, unless it is null.
+    pub reasons: &'static str,
     pub add_durations: &'static str,
     pub hosts: &'static str,
     pub services: &'static str,
@@ -31,6 +36,9 @@ pub const ANY: JsonLayout = JsonLayout {
     durations: "",
     duration_unit: Unit::SECOND,
     waits: "",
+    flags_of_no_load: "",
+    flags_of_repeats: "",
+    reasons: "",
     add_durations: "name their key with --duration-column",
     hosts: "host vhost http_host authority request.host",
     services: "service service_name proxy_upstream_name",
@@ -39,7 +47,25 @@ pub const ANY: JsonLayout = JsonLayout {
 
 pub const KNATIVE: &str = "Knative's request log";
 
-pub static ALL: [JsonLayout; 7] = [
+/// The keys by which burstscale's own access log is known.
+pub const OWN_MARKS: [&str; 2] = ["proxy", "wait_seconds"];
+
+pub static ALL: [JsonLayout; 8] = [
+    JsonLayout {
+        name: "burstscale's access log",
+        marks: OWN_MARKS,
+        times: "time",
+        durations: "duration_seconds",
+        waits: "wait_seconds",
+        flags_of_no_load: "passive",
+        flags_of_repeats: "repeat",
+        reasons: "reason",
+        add_durations: "keep the key duration_seconds",
+        hosts: "host",
+        services: "revision",
+        targets: "path",
+        ..ANY
+    },
     JsonLayout {
         name: "Caddy",
         // Caddy's error log repeats the request and the duration, but not the size.

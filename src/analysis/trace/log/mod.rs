@@ -46,6 +46,12 @@ struct Entry<'a> {
     target: Option<&'a [u8]>,
     /// The line is of a connection that carried no HTTP request.
     is_connection: bool,
+    /// The request was a probe, was for a passive path, or was for no revision.
+    is_no_load: bool,
+    /// Another proxy's line stands for the request.
+    is_repeat: bool,
+    /// The request was refused, cut or abandoned, so its duration is less than its work would have taken.
+    is_unfinished: bool,
 }
 
 enum Parser {
@@ -76,6 +82,20 @@ pub fn format_of(head: &[u8]) -> Option<Format> {
     let objects = count(&|line| matches!(json::walk(line, &mut Vec::new(), &mut |_, _| ()), Ok(true)));
     let (format, most) = texts.into_iter().chain([(Format::Jsonl, objects)]).max_by_key(|it| it.1)?;
     (most > 0 && most * 10 >= count(&|_| true)).then_some(format)
+}
+
+/// Whether any of the first lines is from burstscale's own access log.
+pub fn is_own(head: &[u8]) -> bool {
+    first_lines(head).any(|line| {
+        let mut found = [false; 2];
+        let mut note = |path: &[u8], _| {
+            found
+                .iter_mut()
+                .zip(known::OWN_MARKS)
+                .for_each(|(found, mark)| *found |= path == mark.as_bytes());
+        };
+        json::walk(line, &mut Vec::new(), &mut note).is_ok() && found == [true; 2]
+    })
 }
 
 /// `head` is the beginning of the file, and `input` the rest. `None` for an empty log, as rotation leaves.
@@ -145,6 +165,10 @@ impl Counts {
         };
         if entry.is_connection {
             line_counts.connections.add(number, line_counts.file.as_deref());
+        } else if entry.is_no_load {
+            line_counts.no_load.add(number, line_counts.file.as_deref());
+        } else if entry.is_repeat {
+            line_counts.repeats.add(number, line_counts.file.as_deref());
         } else if line_counts.matches.admit(&entry, &layout.filter) {
             match fields.of(&entry) {
                 Ok((time, logged)) => {
@@ -155,6 +179,9 @@ impl Counts {
                         let start = if is_end { time - logged.unwrap_or(duration) } else { time };
                         let wait = fields.wait(&entry).clamp(0, duration.max(0));
                         line_counts.keep(start, duration - wait, number)?;
+                        if entry.is_unfinished {
+                            line_counts.unfinished.push(line_counts.requests.len() - 1);
+                        }
                         line_counts.waits.requests += u64::from(wait > 0);
                         line_counts.waits.total += wait as u64;
                     } else {

@@ -352,3 +352,24 @@ fn a_wait_that_the_log_gives_comes_off_the_duration_unless_it_is_kept() {
         assert_reads(format, &text, &Layout { keep_waits: true, ..Layout::default() }, &ALL);
     }
 }
+
+#[test]
+fn our_own_log_needs_no_flag_and_gives_each_requests_work_once() {
+    let line = |second: u32, wait: f64, duration: f64, more: &str| {
+        let times = format!(r#""wait_seconds":{wait},"duration_seconds":{duration}"#);
+        format!("{{\"time\":\"2026-01-15T10:00:0{second}Z\",\"proxy\":\"activator\",{times}{more}}}\n")
+    };
+    let activator = [
+        line(0, 18.0, 18.25, r#","reason":null"#),
+        line(1, 0.5, 0.5, r#","reason":"queue_full""#),
+        line(2, 0.0, 3.0, r#","reason":"abandoned""#),
+        line(3, 0.0, 0.0, r#","reason":"unknown_revision""#),
+        line(4, 0.0, 0.1, r#","passive":true"#),
+    ]
+    .concat();
+    let sidecar = line(0, 0.0, 0.25, r#","repeat":true"#);
+    let trace = read(Csv, &[sidecar.as_bytes(), activator.as_bytes()], &Layout::default()).unwrap();
+    assert_eq!(milliseconds(&trace), [(0, 250), (1000, 250), (2000, 3000)]);
+    assert_eq!(trace.reading.skipped_rows, 3);
+    assert_refused(Csv, &sidecar, &Layout::default(), &["the proxy that passed it on"]);
+}

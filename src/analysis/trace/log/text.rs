@@ -148,6 +148,6 @@ fn haproxy(line: &[u8], _: bool) -> Option<Entry<'_>> {
         // Only requests in HTTP/2 are logged with their host, so a filter by host would lose the others.
         target: Some(filter::host_and_path(request).1),
         is_connection: request == b"<BADREQ>",
-        host: None,
+        ..Entry::default()
     })
 }

@@ -1,0 +1,1 @@
+access-log: /var/log/burstscale/access.jsonl
