@@ -111,6 +111,8 @@ pub fn printed() -> Lines {
     let files = Scratch::new();
     let trace = files.write("trace.csv", "start,duration\n0,1\n1,1\n2,1\n3,1\n");
     let gap = files.write("gap.jsonl", json!({"t": 2, "revision": "local", "ready_pods": 1}));
+    let busy = json!({"t": 2, "revision": "llm", "ready_pods": 1, "concurrency": 500});
+    let busy = files.write("busy.jsonl", busy);
     let other = files.write("other.yaml", json!({"revisions": [{"name": "llm"}]}));
     let series = files.write("series.csv", "time,rps\n0,1\n15,2\n");
     let series = format!("--trace-format=series --duration=1s {}", series.display());
@@ -121,6 +123,7 @@ pub fn printed() -> Lines {
         "check --config tests/data/configs/v1-signals.yaml".to_owned(),
         format!("replay --config {other} tests/data/recordings/v1.jsonl"),
         format!("replay --config tests/data/configs/v1.yaml {gap}"),
+        format!("replay --summary --config {other} {}", busy.display()),
         format!("simulate {trace}"),
         format!("tune --runs 2 {trace}"),
         format!("simulate {series}"),
