@@ -265,7 +265,10 @@ impl Incidents {
                 && overload.start - MARGIN_SECONDS <= incident.start
                 && incident.end <= overload.end + MARGIN_SECONDS
         };
-        incident.kind == IncidentKind::NegativeEbc && self.all.iter().any(covers)
+        // Requests waited through a cold start, so that is no mere lead-up.
+        incident.kind == IncidentKind::NegativeEbc
+            && incident.cause != Some(Cause::Activating)
+            && self.all.iter().any(covers)
     }
 
     /// Oldest first.

@@ -124,3 +124,12 @@ fn a_gap_in_the_decisions_ends_an_incident() {
     let spans = Vec::from_iter(incidents.iter().map(|it| (it.start.0, it.seconds, it.ongoing)));
     assert_eq!(spans, [(10, 2, false), (5000, 2, false), (100, 0, true)]);
 }
+
+#[test]
+fn a_cold_start_is_listed_beside_the_overload_that_follows_it() {
+    let mut app = Watched::new("");
+    app.scenario = existing("target=10 window=10s max-scale=1", 0);
+    app.pass(20, 40.0).scenario.seen.ready_pods = 1;
+    let listed = Vec::from_iter(app.pass(10, 40.0).incidents.iter().map(|it| (it.cause, it.start.0)));
+    assert_eq!(listed, [(Some(Cause::Activating), 2), (Some(Cause::Overloaded), 22)]);
+}
