@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::{Json, Router, routing::post};
 use serde_json::{Value, json};
@@ -10,8 +11,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::support::{
-    Alertmanager, Answer, ClosedPort, Daemon, Outcome, Pod, Prometheus, Scratch, config, poll, project_file,
-    revision, with,
+    Alertmanager, Answer, BINARY, ClosedPort, Daemon, LocalIngress, Outcome, Pod, Prometheus, Scratch,
+    config, poll, project_file, revision, with,
 };
 
 const RULES: &str = "conf/prometheus/alerts.yaml";
@@ -26,15 +27,16 @@ fn yaml(path: &str) -> Value {
     serde_saphyr::from_str(&read(path)).unwrap()
 }
 
-fn rules(file: &mut Value) -> impl Iterator<Item = &mut Value> {
+fn alerts(file: &mut Value) -> impl Iterator<Item = &mut Value> {
     let groups = file["groups"].as_array_mut().unwrap();
-    groups.iter_mut().flat_map(|group| group["rules"].as_array_mut().unwrap())
+    let rules = groups.iter_mut().flat_map(|group| group["rules"].as_array_mut().unwrap());
+    rules.filter(|rule| rule["alert"].is_string())
 }
 
 #[test]
 fn each_alert_has_a_severity_a_summary_a_description_and_a_runbook() {
     let runbooks = read("docs/guides/runbooks.md");
-    for rule in rules(&mut yaml(RULES)) {
+    for rule in alerts(&mut yaml(RULES)) {
         let name = rule["alert"].as_str().unwrap();
         let severity = rule["labels"]["severity"].as_str().unwrap();
         let annotation = |key: &str| rule["annotations"][key].as_str().unwrap_or_default();
@@ -45,6 +47,27 @@ fn each_alert_has_a_severity_a_summary_a_description_and_a_runbook() {
         assert_eq!(annotation("runbook_url"), format!("docs/guides/runbooks.md#{anchor}"));
         let start = format!("\n### {name}\n\n*{severity}, {}.* ", rule["for"].as_str().unwrap());
         assert!(runbooks.contains(&start), "no runbook starts with {start:?}");
+    }
+}
+
+#[test]
+fn no_rule_merges_or_matches_across_clusters() {
+    for path in [RULES, "conf/prometheus/knative-names.yaml"] {
+        let file = yaml(path);
+        for rule in file["groups"].as_array().unwrap().iter().flat_map(|it| it["rules"].as_array().unwrap()) {
+            let expr = rule["expr"].as_str().unwrap();
+            let words = Vec::from_iter(expr.split(|it: char| !it.is_alphanumeric() && !"_)".contains(it)));
+            let words = Vec::from_iter(words.into_iter().filter(|word| !word.is_empty()));
+            for pair in words.windows(2) {
+                match pair[0] {
+                    "sum" | "min" | "max" | "count" | "group" => {
+                        assert!(["by", "without"].contains(&pair[1]), "{expr}")
+                    }
+                    "by" | "on" => assert!(["cluster", "cluster)", ")"].contains(&pair[1]), "{expr}"),
+                    _ => {}
+                }
+            }
+        }
     }
 }
 
@@ -92,20 +115,15 @@ async fn a_webhook_hears_of_negative_ebc_and_of_its_end_by_recovery_or_deletion(
     let all = config(revisions.clone());
     let replicas = [Daemon::run(&all).await, Daemon::run(&all).await];
 
-    let (webhook, files) = (Webhook::start().await, Scratch::new());
-    let alertmanager = Alertmanager::start(&hurried_routes(&webhook)).await;
-    let alerting = json!({
-        "rule_files": [files.write("alerts.yaml", hurried_rules())],
-        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address()]}]}]},
-    });
     let targets = replicas.each_ref().map(Daemon::address);
-    let prometheus = Prometheus::start(&with(Prometheus::config(&targets), alerting)).await;
+    let (prometheus, alertmanager, webhook, _files) = start_alerting(Prometheus::config(&targets)).await;
 
     let alert = webhook.hears(NEGATIVE, "recovers", "firing").await;
     assert_eq!(
         alert["annotations"]["description"],
-        "shop/recovers has an excess burst capacity of -3: 1 ready pods carry 10 each, the load is 8 and \
-         the target burst capacity 5. The cause is at_max_scale. 2 ready pods would clear it."
+        "shop/recovers: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load \
+         is 8.0 on 1 ready pod with room for 10. With a target burst capacity of 5, the excess burst capacity \
+         is -3. The cause is at_max_scale. It needs 2 pods. Raise max-scale from 1 to 2."
     );
     webhook.hears(NEGATIVE, "deleted", "firing").await;
     webhook.hears("RevisionOverloaded", "swamped", "firing").await;
@@ -130,10 +148,57 @@ async fn a_webhook_hears_of_negative_ebc_and_of_its_end_by_recovery_or_deletion(
     assert_eq!(webhook.heard(NEGATIVE, "swamped", "firing"), None);
 }
 
+#[tokio::test]
+#[ignore = "needs prometheus and prometheus-alertmanager"]
+async fn an_overload_with_drops_is_one_page_and_silences_nothing_in_another_cluster() {
+    let settings =
+        json!({"annotations": {"target-burst-capacity": 5, "max-scale": 1}, "container-concurrency": 10});
+    let local = json!({
+        "namespace": "shop",
+        "name": "app",
+        "command": [BINARY, "example-app"],
+        "listen": "127.0.0.1:0",
+        "timeout": "2s",
+    });
+    let east = Daemon::run(&config([with(local, settings.clone())])).await;
+    let _clients = LocalIngress::of(&east, "app").await.clients(60, Duration::from_secs(1));
+    let busy = Pod::start(Answer::load(1.0)).await;
+    let west = Daemon::run(&config([with(revision("app", [&busy]), settings)])).await;
+    let mut scraping = Prometheus::config(&[]);
+    scraping["scrape_configs"][0]["static_configs"] = json!([
+        {"targets": [east.address()], "labels": {"cluster": "east"}},
+        {"targets": [west.address()], "labels": {"cluster": "west"}},
+    ]);
+    let (_prometheus, _alertmanager, webhook, _files) = start_alerting(scraping).await;
+
+    let overloaded = webhook.hears("RevisionOverloaded", "app", "firing").await;
+    let dropping = webhook.hears("RevisionDroppingRequests", "app", "firing").await;
+    assert_eq!(overloaded["groupKey"], dropping["groupKey"]);
+    let text = dropping["annotations"]["description"].as_str().unwrap();
+    for part in ["shop/app in east: ", " for timeout.", "Requests are waiting", "Raise max-scale from 1 to "]
+    {
+        assert!(text.contains(part), "{text}");
+    }
+
+    busy.answer(Answer::load(8.0));
+    assert_eq!(webhook.hears(NEGATIVE, "app", "firing").await["labels"]["cluster"], "west");
+}
+
+/// Adds the shipped rules and routes to the Prometheus config `scraping`.
+async fn start_alerting(scraping: Value) -> (Prometheus, Alertmanager, Webhook, Scratch) {
+    let (webhook, files) = (Webhook::start().await, Scratch::new());
+    let alertmanager = Alertmanager::start(&hurried_routes(&webhook)).await;
+    let alerting = json!({
+        "rule_files": [files.write("alerts.yaml", hurried_rules())],
+        "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address()]}]}]},
+    });
+    (Prometheus::start(&with(scraping, alerting)).await, alertmanager, webhook, files)
+}
+
 /// The shipped rules, with each minute of waiting cut to three seconds.
 fn hurried_rules() -> Value {
     let mut file = yaml(RULES);
-    for rule in rules(&mut file) {
+    for rule in alerts(&mut file) {
         let wait: jiff::SignedDuration = rule["for"].as_str().unwrap().parse().unwrap();
         rule["for"] = json!(format!("{}s", wait.as_mins() * 3));
     }
@@ -155,7 +220,7 @@ fn is(alert: &Value, name: &str, revision: &str) -> bool {
     alert["labels"]["alertname"] == name && alert["labels"]["revision"] == revision
 }
 
-/// Keeps every alert that it is sent.
+/// Keeps every alert that it is sent, with the `groupKey` of its notification.
 struct Webhook {
     url: String,
     alerts: Arc<Mutex<Vec<Value>>>,
@@ -169,7 +234,9 @@ impl Webhook {
         let alerts = Arc::new(Mutex::new(Vec::new()));
         let kept = Arc::clone(&alerts);
         let receive = move |Json(message): Json<Value>| async move {
-            kept.lock().unwrap().extend_from_slice(message["alerts"].as_array().unwrap());
+            let group = json!({"groupKey": message["groupKey"]});
+            let alerts = message["alerts"].as_array().unwrap().iter();
+            kept.lock().unwrap().extend(alerts.map(|alert| with(alert.clone(), group.clone())));
         };
         let mut server = JoinSet::new();
         server.spawn(axum::serve(listener, Router::new().route("/", post(receive))).into_future());

@@ -58,9 +58,9 @@ fn every_panel_has_a_unit_a_description_the_chosen_data_source_and_an_id_of_its_
 #[test]
 fn every_query_follows_the_variables_of_its_dashboard() {
     for (name, filters) in [
-        ("fleet.json", &["namespace"][..]),
-        ("revision.json", &["namespace", "revision"]),
-        ("daemon.json", &["job", "instance"]),
+        ("fleet.json", &["cluster", "namespace"][..]),
+        ("revision.json", &["cluster", "namespace", "revision"]),
+        ("daemon.json", &["cluster", "job", "instance"]),
     ] {
         let dashboard = dashboard(name);
         assert_eq!(variables(&dashboard), filters.iter().copied().chain(["datasource"]).collect());
@@ -68,6 +68,7 @@ fn every_query_follows_the_variables_of_its_dashboard() {
             let used = query.split('$').skip(1).filter(|rest| !rest.starts_with("__"));
             let used: BTreeSet<_> = used.map(|rest| rest.split('"').next().unwrap()).collect();
             assert_eq!(used, filters.iter().copied().collect(), "{query}");
+            assert_eq!(query.matches('{').count(), query.matches("{cluster=\"$cluster\"").count(), "{query}");
         }
     }
 }
@@ -79,6 +80,7 @@ fn links_lead_to_dashboards_and_variables_that_exist() {
         let (uid, parameters) = url.strip_prefix("/d/").unwrap().split_once('?').unwrap();
         let found: Vec<_> = all.iter().filter(|it| it["uid"] == uid).collect();
         assert_eq!(found.len(), 1, "{url}");
+        assert!(parameters.contains("${cluster:queryparam}"), "{url}");
         for parameter in parameters.split('&').filter_map(|it| it.strip_prefix("var-")) {
             assert!(variables(found[0]).contains(parameter.split('=').next().unwrap()), "{url}");
         }
@@ -86,9 +88,10 @@ fn links_lead_to_dashboards_and_variables_that_exist() {
     assert!(strings(&dashboard("fleet.json")["panels"], "url").iter().any(|it| it.contains("var-revision=")));
 }
 
-/// Does Grafana's part: puts values in place of the variables.
+/// Does Grafana's part: puts values in place of the variables. A variable with no choice is empty.
 fn interpolate(query: &str) -> String {
     let values = [
+        ("$cluster", ""),
         ("$namespace", "shop"),
         ("$revision", "checkout"),
         ("$job", "burstscale"),
@@ -141,19 +144,24 @@ fn the_mock_of_a_clusters_page_has_the_daemons_own_names_and_labels() {
 
 #[tokio::test]
 #[ignore = "needs prometheus"]
-async fn every_query_gets_data_and_two_replicas_count_as_one() {
+async fn every_query_gets_data_two_replicas_count_as_one_and_another_cluster_not_at_all() {
     let busy = Answer::stat(Stat { concurrency: 300.0, rps: 300.0, ..Stat::default() });
     let (busy, calm) = (Pod::start(busy).await, Pod::start(Answer::load(1.0)).await);
     let roomy = json!({"annotations": {"target-burst-capacity": 10}});
-    let bounded = json!({"budget": "gpus", "schedules": all_day(json!({"min-scale": 1, "max-scale": 9}))});
+    let bounded = json!({"annotations": {"metric": "rps", "target": 100, "max-scale": 9}, "budget": "gpus", "schedules": all_day(json!({"min-scale": 1, "max-scale": 9}))});
+    let elsewhere =
+        Daemon::run(&config(["checkout", "search", "cart"].map(|it| revision(it, [&busy])))).await;
     let config =
         config([with(revision("checkout", [&busy]), bounded), with(revision("search", [&calm]), roomy)]);
     let config = with(config, json!({"budgets": [{"name": "gpus", "size": 9}]}));
     let replicas = [Daemon::run(&config).await, Daemon::run(&config).await];
     let cluster = Pod::start(Answer::text(CLUSTER_PAGE)).await;
     let targets = [replicas[0].address(), replicas[1].address(), cluster.endpoint().parse().unwrap()];
-    let prometheus = Prometheus::start(&Prometheus::config(&targets)).await;
-    prometheus.eventually("count(burstscale_excess_burst_capacity) == 4").await;
+    let mut scraping = Prometheus::config(&targets);
+    let west = json!({"targets": [elsewhere.address()], "labels": {"cluster": "west"}});
+    scraping["scrape_configs"][0]["static_configs"].as_array_mut().unwrap().push(west);
+    let prometheus = Prometheus::start(&scraping).await;
+    prometheus.eventually("count(burstscale_excess_burst_capacity) == 7").await;
 
     for dashboard in dashboards() {
         for variable in items(&dashboard["templating"]["list"]).iter().filter(|it| it["type"] == "query") {
@@ -161,7 +169,7 @@ async fn every_query_gets_data_and_two_replicas_count_as_one() {
             let arguments = query.strip_prefix("label_values(").unwrap().strip_suffix(')').unwrap();
             let (selector, label) = arguments.rsplit_once(", ").unwrap();
             let series = prometheus.eventually(selector).await;
-            assert!(series.iter().all(|it| it["metric"][label].is_string()), "{query}");
+            assert!(series.iter().any(|it| it["metric"][label].is_string()), "{query}");
         }
         for query in strings(&dashboard, "expr").into_iter().filter(|query| !is_of_the_request_path(query)) {
             // NaN is not data, and fails every comparison.
@@ -215,9 +223,8 @@ async fn the_request_path_gets_data_from_the_demo_and_no_proxy_is_offered_as_a_d
     }
     let prometheus = Prometheus::start(&config).await;
 
-    let revision = dashboard("revision.json");
-    let queries =
-        Vec::from_iter(strings(&revision, "expr").into_iter().filter(|it| is_of_the_request_path(it)));
+    let all = json!(dashboards());
+    let queries = Vec::from_iter(strings(&all, "expr").into_iter().filter(|it| is_of_the_request_path(it)));
     assert!(!queries.is_empty());
     for query in queries {
         prometheus.eventually(&format!("({}) > -Inf", interpolate(query))).await;
@@ -226,8 +233,8 @@ async fn the_request_path_gets_data_from_the_demo_and_no_proxy_is_offered_as_a_d
     prometheus.eventually("count(burstscale_build_info) == 3").await;
     let daemon = dashboard("daemon.json");
     let jobs = items(&daemon["templating"]["list"]).iter().find(|it| it["name"] == "job").unwrap();
-    let series =
-        jobs["query"].as_str().unwrap().strip_prefix("label_values(").unwrap().strip_suffix(", job)");
+    let query = interpolate(jobs["query"].as_str().unwrap());
+    let series = query.strip_prefix("label_values(").unwrap().strip_suffix(", job)");
     let offered = json!(prometheus.eventually(series.unwrap()).await);
     assert_eq!(strings(&offered, "job"), ["burstscale"]);
 }

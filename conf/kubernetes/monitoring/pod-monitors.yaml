@@ -30,3 +30,9 @@ spec:
       honorLabels: true
       relabelings:
         - {action: replace, targetLabel: job, replacement: burstscale-sidecar}
+        # For a sidecar without --revision: the name of the pod's Deployment, Rollout or StatefulSet.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_controller_kind, __meta_kubernetes_pod_controller_name]
+          regex: ReplicaSet;(.+)-[^-]+|StatefulSet;(.+)
+          targetLabel: revision
+          replacement: $1$2

@@ -25,8 +25,10 @@ tests:
             exp_annotations:
               summary: A revision's pods cannot absorb a burst.
               description: >-
-                shop/app has an excess burst capacity of -11: 5 ready pods carry 100 each, the load is 300 and
-                the target burst capacity 211. The cause is burst. 6 ready pods would clear it.
+                shop/app: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load is 300.0
+                on 5 ready pods with room for 100 each. With a target burst capacity of 211, the excess burst capacity
+                is -11. The cause is burst. For room for a burst, set min-scale to 6. To leave bursts to the activator
+                instead, set target-burst-capacity to -1.
               runbook_url: docs/guides/runbooks.md#excessburstcapacitynegative
 
   - name: the cause pods_not_ready warns
@@ -245,8 +247,10 @@ tests:
             exp_annotations:
               summary: A revision's pods cannot absorb a burst.
               description: >-
-                shop/app has an excess burst capacity of -11: 5 ready pods carry 100 each, the load is 300 and
-                the target burst capacity 211. The cause is burst. 6 ready pods would clear it.
+                shop/app: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load is 300.0
+                on 5 ready pods with room for 100 each. With a target burst capacity of 211, the excess burst capacity
+                is -11. The cause is burst. For room for a burst, set min-scale to 6. To leave bursts to the activator
+                instead, set target-burst-capacity to -1.
               runbook_url: docs/guides/runbooks.md#excessburstcapacitynegative
 
   - name: a stale replica neither silences a fresh one nor lends its numbers
@@ -281,6 +285,8 @@ tests:
             exp_annotations:
               summary: A revision's pods cannot absorb a burst.
               description: >-
-                shop/app has an excess burst capacity of -11: 5 ready pods carry 100 each, the load is 300 and
-                the target burst capacity 211. The cause is burst. 6 ready pods would clear it.
+                shop/app: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load is 300.0
+                on 5 ready pods with room for 100 each. With a target burst capacity of 211, the excess burst capacity
+                is -11. The cause is burst. For room for a burst, set min-scale to 6. To leave bursts to the activator
+                instead, set target-burst-capacity to -1.
               runbook_url: docs/guides/runbooks.md#excessburstcapacitynegative

@@ -25,8 +25,8 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 31.3 on 2 ready pods that carry 10 each. Without its queue, it needs 5 pods,
-                which is 3 more than it may have.
+                shop/app: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load is 31.3
+                on 2 ready pods with room for 10 each. It needs 5 pods.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded
 
   - name: so it is with a target burst capacity of -1
@@ -80,8 +80,9 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 19.5 on 2 ready pods that carry 10 each. How many pods it needs cannot be told.
-                Requests that an activator holds are unseen, so the real load may be far higher.
+                shop/app: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load is 19.5
+                on 2 ready pods with room for 10 each. Requests that an activator holds are unseen, so the real load may
+                be far higher. Find out why only 2 of 3 desired pods are ready.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded
 
   - name: it is found without the series of the hard limit
@@ -201,7 +202,8 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 31.3 on 2 ready pods that carry 10 each. Without its queue, it needs 5 pods.
+                shop/app: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load is 31.3
+                on 2 ready pods with room for 10 each. It needs 5 pods.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded
 
   - name: a stale replica does not silence a fresh one
@@ -230,5 +232,6 @@ tests:
             exp_annotations:
               summary: A revision has more load than its pods can carry.
               description: >-
-                shop/app has a load of 31.3 on 2 ready pods that carry 10 each. Without its queue, it needs 5 pods.
+                shop/app: Waits and failures are unknown, as no proxy of burstscale is scraped for it. The load is 31.3
+                on 2 ready pods with room for 10 each. It needs 5 pods.
               runbook_url: docs/guides/runbooks.md#revisionoverloaded

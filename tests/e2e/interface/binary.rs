@@ -164,6 +164,7 @@ pub async fn served() -> Lines {
         "signals": {"name": "queue", "metric": "queued", "target": 1},
         "schedules": all_day(json!({"min-scale": 1, "max-scale": 2})),
         "budget": "gpus",
+        "annotations": {"max-scale": 2},
     });
     let revisions = [
         with(revision("model", [&model]), member),
