@@ -98,6 +98,10 @@ impl Journey {
     pub fn log(&self, finished: &Finished) {
         let Some(headers) = &self.headers else { return };
         let Receipt { wait, reason, pod } = self.receipt(finished);
+        // Without an answer, an activator cannot tell whether the request was at the app or in the sidecar's queue.
+        let is_unanswered = matches!(finished.status, CLIENT_LEFT | NO_RESPONSE)
+            || finished.outcome == RequestOutcome::Timeout;
+        let is_wait_unknown = finished.role == Role::Activator && self.sent.is_some() && is_unanswered;
         access_log::write(&Line {
             age: finished.duration,
             proxy: finished.role,
@@ -109,7 +113,7 @@ impl Journey {
             host: headers.host(),
             path: finished.uri.path(),
             status: finished.status,
-            wait,
+            wait: (!is_wait_unknown).then_some(wait),
             duration: finished.duration,
             reason,
             trace_id: headers.trace_id(),

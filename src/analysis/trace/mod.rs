@@ -113,11 +113,13 @@ pub struct Reader<'a> {
     source: Option<Source>,
     /// Each file's first and last start.
     spans: Vec<(i64, i64)>,
+    /// An empty file that was taken for CSV. Beside a log, it is what rotation has left.
+    empty_file: Option<String>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(layout: &'a Layout) -> Self {
-        Self { layout, line_counts: LineCounts::new(), source: None, spans: Vec::new() }
+        Self { layout, line_counts: LineCounts::new(), source: None, spans: Vec::new(), empty_file: None }
     }
 
     /// `input` may be gzipped. `name` is for warnings, if it is one of several.
@@ -135,6 +137,10 @@ impl<'a> Reader<'a> {
         // No name of a file tells our own log, which may be rotated or come through a pipe.
         if format == Format::Csv && log::is_own(&head) {
             format = Format::Jsonl;
+        }
+        if format == Format::Csv && head.is_empty() && name.is_some() {
+            self.empty_file = name;
+            return Ok(());
         }
         self.line_counts.file = name.map(Into::into);
         let kept_before = self.line_counts.requests.len();
@@ -168,7 +174,10 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(self) -> Result<Trace> {
-        let Self { layout, mut line_counts, source, spans } = self;
+        let Self { layout, mut line_counts, source, spans, empty_file } = self;
+        if let Some(name) = empty_file.filter(|_| source.as_ref().is_none_or(|source| source.log.is_none())) {
+            return Err(anyhow!("{name}: the file is empty"));
+        }
         line_counts.matches.check(&layout.filter)?;
         let skipped = line_counts.skipped();
         ensure!(

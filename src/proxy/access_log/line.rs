@@ -61,8 +61,8 @@ pub struct Line<'a> {
     #[serde(serialize_with = "cut_to::<MAX_PATH_BYTES, _>")]
     pub path: &'a str,
     pub status: u16,
-    #[serde(rename = "wait_seconds", serialize_with = "as_seconds")]
-    pub wait: Duration,
+    #[serde(rename = "wait_seconds", serialize_with = "as_seconds_if_known")]
+    pub wait: Option<Duration>,
     /// The wait is a part of it.
     #[serde(rename = "duration_seconds", serialize_with = "as_seconds")]
     pub duration: Duration,
@@ -90,7 +90,11 @@ fn as_time_ago<S: Serializer>(age: &Duration, to: S) -> Result<S::Ok, S::Error> 
 }
 
 fn as_seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_f64(time.as_micros() as f64 / 1e6)
+    as_seconds_if_known(&Some(*time), to)
+}
+
+fn as_seconds_if_known<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_micros() as f64 / 1e6).serialize(to)
 }
 
 fn cut_to<const BYTES: usize, S: Serializer>(text: &str, to: S) -> Result<S::Ok, S::Error> {

@@ -103,6 +103,19 @@ async fn an_overflowed_request_has_its_wait_in_the_first_line_and_is_simulated_o
 }
 
 #[tokio::test]
+async fn an_activator_does_not_claim_to_know_the_wait_of_a_client_that_left_a_pods_queue() {
+    let files = Scratch::new();
+    let path = files.path("access.log");
+    let mut chain = Chain::start(&[], &[&flag(&path)]).await;
+    let _direct = (chain.sidecar.client(Version::HTTP_11).await.get("/"), chain.app.next().await);
+    let queued = chain.activator.client(Version::HTTP_11).await.get("/");
+    chain.sidecar.has(1, 1).await;
+    drop(queued);
+    let line = &lines(&path, 1).await[0];
+    assert_fields(line, &json!({"status": 499, "reason": "abandoned", "wait_seconds": null}));
+}
+
+#[tokio::test]
 async fn a_local_ingress_logs_each_request_once_with_its_wait_for_a_pod() {
     let files = Scratch::new();
     let path = files.path("access.jsonl");

@@ -45,17 +45,19 @@ impl Keys {
             let is_connection = mark != time && matches!(mark, b"null" | b"-");
             let is_misaddressed =
                 matches!(reason, Some(b"unknown_revision" | b"no_routes" | b"bad_host" | b"connect"));
+            let is_unfinished = reason.is_some_and(|reason| reason != b"null");
             Entry {
                 time,
                 duration,
-                wait,
+                // None of the time is known to have been work.
+                wait: if is_unfinished && matches!(wait, Some(b"null")) { duration } else { wait },
                 host,
                 service,
                 target,
                 is_connection,
                 is_no_load: matches!(no_load, Some(b"true")) || is_misaddressed,
                 is_repeat: matches!(repeat, Some(b"true")),
-                is_unfinished: reason.is_some_and(|reason| reason != b"null"),
+                is_unfinished,
             }
         }))
     }

@@ -364,12 +364,15 @@ fn our_own_log_needs_no_flag_and_gives_each_requests_work_once() {
         line(1, 0.5, 0.5, r#","reason":"queue_full""#),
         line(2, 0.0, 3.0, r#","reason":"abandoned""#),
         line(3, 0.0, 0.0, r#","reason":"unknown_revision""#),
+        line(5, 0.0, 9.0, r#","reason":"abandoned""#).replace(":0,", ":null,"),
         line(4, 0.0, 0.1, r#","passive":true"#),
     ]
     .concat();
     let sidecar = line(0, 0.0, 0.25, r#","repeat":true"#);
-    let trace = read(Csv, &[sidecar.as_bytes(), activator.as_bytes()], &Layout::default()).unwrap();
-    assert_eq!(milliseconds(&trace), [(0, 250), (1000, 250), (2000, 3000)]);
+    let trace = read(Csv, &[b"", sidecar.as_bytes(), activator.as_bytes()], &Layout::default()).unwrap();
+    assert_eq!(milliseconds(&trace), [(0, 250), (1000, 250), (2000, 3000), (5000, 250)]);
     assert_eq!(trace.reading.skipped_rows, 3);
+    let beside_csv = read(Csv, &[b"", b"start,duration\n0,1\n"], &Layout::default());
+    assert_eq!(beside_csv.err().as_deref(), Some("file 0: the file is empty"));
     assert_refused(Csv, &sidecar, &Layout::default(), &["the proxy that passed it on"]);
 }
