@@ -93,6 +93,11 @@ fn a_file_in_the_wrong_format_gets_the_flag_that_works() {
     let csv = (Csv, "start,duration\n0,1\n".to_owned(), "");
     for (format, text, _) in layouts().into_iter().chain([csv]) {
         for wrong in [Csv, Jsonl, Nginx, Envoy, Haproxy, Alb].into_iter().filter(|&it| it != format) {
+            // Our own log is known in a file that has the default format.
+            if wrong == Csv && text == log(OWN) {
+                assert_reads(wrong, &text, &Layout::default(), &ALL);
+                continue;
+            }
             let flag = format!("set --trace-format {format}");
             assert_refused(wrong, &text, &Layout::default(), &[&flag]);
         }
