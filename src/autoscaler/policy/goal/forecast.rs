@@ -1,85 +1,97 @@
-//! Three guesses at the demand that pods asked for now will meet.
+//! The demand that pods asked for now will meet.
+//!
+//! Four averages of the arrivals, from quick to slow, each count for as much as they have lately been right. So a
+//! steady rate is averaged over minutes, and a step is believed within seconds.
 
-use crate::autoscaler::demand::{Queue, Tick};
+use serde::{Deserialize, Serialize};
 
-/// The quick forecast averages over this share of a start-up time, but at least so many seconds.
-const QUICK_SHARE: f64 = 0.4;
-const MIN_QUICK_SECONDS: f64 = 3.0;
-/// The smooth forecast averages over so many seconds and this share of a start-up time.
-const MIN_SMOOTH_SECONDS: f64 = 30.0;
-const SMOOTH_SHARE: f64 = 0.25;
+use super::terms::Terms;
+use crate::autoscaler::demand::Tick;
+
+/// The averages' memories, in seconds.
+const MEMORIES: [f64; 4] = [3.0, 12.0, 48.0, 192.0];
+/// The chance in each second that another average becomes the right one. An average that is quicker than a pod starts
+/// gets less, since what it sees may be over by then.
+const SWITCH_CHANCE: f64 = 0.00013;
+/// How much of the way to the forecast an average goes in a second, while quicker ones are believed over it.
+const CATCH_UP: f64 = 0.005;
 /// How much of a rising trend is believed. A falling one is not, since pods go at once.
-const TREND: f64 = 0.7;
+const TREND: f64 = 0.3;
+/// The memory of `Forecast::clumping`, in seconds.
+const CLUMPING_MEMORY: f64 = 600.0;
+/// A pod is of use from one lead ahead for a while. The forecast is for this many leads ahead.
+const HORIZON_LEADS: f64 = 3.4;
 
-/// A spike is this many times the demand before it, and at least so many seats.
-const SPIKE: f64 = 4.0;
-const MIN_SPIKE_SEATS: f64 = 16.0;
-/// A forecast below this many seats counts as none.
-const EMPTY_SEATS: f64 = 0.05;
-
-/// Which forecast a rule goes by.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Horizon {
-    /// Follows a step within seconds, and noise too.
-    Seconds,
-    Minute,
-    /// Follows nothing: this many seats.
-    Fixed(f32),
-}
-
-/// The forecasts, in seats.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Forecast {
     /// In seconds.
     age: f64,
-    offered: f64,
-    /// The offered seats of the last three seconds, newest first.
-    latest: [f64; 3],
-    soon: f64,
-    /// Smoothed once and twice. Their difference is the trend.
-    minute: [f64; 2],
-    lead: f64,
+    /// In requests a second, in the order of `MEMORIES`.
+    averages: [f64; 4],
+    weights: [f64; 4],
+    /// The variance of a second's arrivals over their mean: 1 for independent requests, and more for clumps.
+    clumping: f64,
+    /// In requests a second.
+    pub rate: f64,
+    pub seats: f64,
 }
 
 impl Forecast {
-    /// `lead` is the seconds until a pod asked for now is ready.
-    pub fn observe(&mut self, tick: &Tick, queue: Queue, lead: f64) {
+    pub fn new() -> Self {
+        Self { age: 0.0, averages: [0.0; 4], weights: [0.25; 4], clumping: 1.0, rate: 0.0, seats: 0.0 }
+    }
+
+    /// Lets seconds without a request pass.
+    pub fn rest(&mut self, seconds: f64) {
+        self.age += seconds;
+        for (average, memory) in self.averages.iter_mut().zip(MEMORIES) {
+            *average *= (-seconds / memory).exp();
+        }
+    }
+
+    pub fn observe(&mut self, tick: &Tick, terms: &Terms) {
         self.age += 1.0;
-        self.lead = lead;
-        let age = self.age;
-        let follow = |mean: &mut f64, value: f64, seconds: f64| *mean += (value - *mean) / seconds.min(age);
-        // What comes all in one second is a backlog. It counts as a rate once a second one follows.
-        let most = (self.offered.max(self.latest[0].min(tick.offered)) * SPIKE).max(MIN_SPIKE_SEATS);
-        let seats = tick.seats.min(most.max(self.soon * SPIKE));
-        self.offered += (tick.offered.min(most) - self.offered) / (lead * QUICK_SHARE).max(MIN_QUICK_SECONDS);
-        self.latest = [tick.offered, self.latest[0], self.latest[1]];
-        // Arrivals show a rise before long requests have piled up. One that has lasted needs no smoothing.
-        let lasting = self.latest.into_iter().fold(f64::INFINITY, f64::min);
-        let staying = (-lead / queue.duration).exp();
-        self.soon = seats * staying + self.offered.max(lasting) * (1.0 - staying);
-        let memory = self.memory();
-        follow(&mut self.minute[0], seats, memory);
-        let once = self.minute[0];
-        follow(&mut self.minute[1], once, memory * 2.0);
+        self.weigh(tick.arrivals, terms.lead);
+        for (average, memory) in self.averages.iter_mut().zip(MEMORIES) {
+            *average += (tick.arrivals - *average) / memory.min(self.age);
+        }
+        let rate: f64 =
+            self.weights.iter().zip(self.averages).map(|(weight, average)| weight * average).sum();
+        let mut quicker = 0.0;
+        for (average, weight) in self.averages.iter_mut().zip(self.weights) {
+            *average += (rate - *average) * CATCH_UP * quicker;
+            quicker += weight;
+        }
+        let ([.., minute, slowest], [.., short, long]) = (self.averages, MEMORIES);
+        self.rate = rate + TREND * (minute - slowest).max(0.0) / (long - short) * (terms.lead + short);
+        // Long requests that are open now will still be open then.
+        let staying = (-HORIZON_LEADS * terms.lead / terms.work()).exp();
+        self.seats = tick.seats * staying + self.rate * terms.work() * (1.0 - staying);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.minute[0] < EMPTY_SEATS
-    }
+    /// Bayes' rule, with arrivals as Poisson counts of which a clump is one piece of evidence.
+    fn weigh(&mut self, arrivals: f64, lead: f64) {
+        let clumping = self.clumping.max(1.0);
+        let fits: [f64; 4] = std::array::from_fn(|index| {
+            // An average of nothing does not rule out a quarter of a request in its memory.
+            let expected = self.averages[index].max(0.0) + 0.25 / MEMORIES[index];
+            (arrivals * expected.ln() - expected) / clumping
+        });
+        let best = fits.into_iter().fold(f64::MIN, f64::max);
+        let believed: [f64; 4] =
+            std::array::from_fn(|index| self.weights[index] * (fits[index] - best).exp());
+        let total = believed.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        self.weights = std::array::from_fn(|index| {
+            believed[index] / total + SWITCH_CHANCE * (MEMORIES[index] / lead).min(2.0)
+        });
+        let total: f64 = self.weights.iter().sum();
+        self.weights = self.weights.map(|weight| weight / total);
 
-    fn memory(&self) -> f64 {
-        MIN_SMOOTH_SECONDS + self.lead * SMOOTH_SHARE
-    }
-
-    pub fn seats(&self, horizon: Horizon) -> f64 {
-        match horizon {
-            Horizon::Seconds => self.soon,
-            Horizon::Minute => {
-                let memory = self.memory();
-                let slope = (self.minute[0] - self.minute[1]) / (memory * 2.0);
-                self.minute[0] + slope.max(0.0) * (memory + self.lead) * TREND
-            }
-            Horizon::Fixed(seats) => seats.into(),
+        let usual = self.averages[1];
+        if usual > 0.1 {
+            // Cut at three standard deviations, so that a step is not taken for clumping.
+            let ratio = ((arrivals - usual).powi(2) / (usual + 0.1)).min(9.0 * clumping);
+            self.clumping += (ratio - self.clumping) / CLUMPING_MEMORY;
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::forecast::Horizon;
 use crate::autoscaler::demand::Demand;
 use crate::autoscaler::scaling::Reason;
 use crate::autoscaler::settings::Settings;
@@ -11,6 +10,10 @@ use crate::autoscaler::time::format_duration;
 
 /// Fewer delayed requests than this say little about a share.
 const MIN_DELAYED_REQUESTS: f64 = 10.0;
+
+/// A goal has to be this many times the share that a standby spares before the policy does without it, since the
+/// policy aims at half of its goal.
+const LOOSER: f64 = 2.5;
 
 /// What asked for the most pods.
 #[derive(Clone, Copy, Debug)]
@@ -21,16 +24,17 @@ pub enum Driver {
         left: Duration,
     },
     Demand {
-        horizon: Horizon,
         seats: f64,
-        is_learning: bool,
     },
-    Visit {
-        idle_for: f64,
+    /// `spared` is the share of the requests that would otherwise be delayed.
+    Standby {
+        for_demand: u32,
+        spared: f64,
     },
-    Burst {
+    /// `period` is in seconds.
+    Timer {
         seats: f64,
-        period: i64,
+        period: f64,
     },
     /// A backlog of work, in seat-seconds.
     Backlog {
@@ -45,20 +49,36 @@ pub struct GoalReason {
     startup: Duration,
     max_wait: Duration,
     max_delayed: f64,
-    /// The estimated share of delayed requests, if that is above the goal.
+    /// The share of delayed requests, if that is above the goal.
     missed: Option<f64>,
     /// The max-scale, if the count is above it.
     cut_to: Option<u32>,
+    /// Most of the recent delays came while the revision had fewer pods than the policy asked for.
+    were_pods_withheld: bool,
 }
 
 impl GoalReason {
-    pub fn new(pods: u32, driver: Driver, settings: &Settings, demand: &Demand) -> Self {
+    pub fn new(
+        pods: u32,
+        driver: Driver,
+        settings: &Settings,
+        demand: &Demand,
+        delayed_by_others: f64,
+    ) -> Self {
         let &Settings { max_wait, max_delayed, .. } = settings;
         let missed = demand
             .delayed_ratio()
             .filter(|&ratio| ratio > max_delayed && demand.delayed() >= MIN_DELAYED_REQUESTS);
-        let cut_to = Some(settings.cut_to_max_scale(pods)).filter(|&max_pods| max_pods < pods);
-        Self { pods, driver, startup: demand.startup(settings), max_wait, max_delayed, missed, cut_to }
+        Self {
+            pods,
+            driver,
+            startup: demand.startup(settings),
+            max_wait,
+            max_delayed,
+            missed,
+            cut_to: Some(settings.cut_to_max_scale(pods)).filter(|&max_pods| max_pods < pods),
+            were_pods_withheld: delayed_by_others > demand.delayed() / 2.0,
+        }
     }
 }
 
@@ -69,44 +89,43 @@ fn percent(share: f64) -> String {
 impl Display for GoalReason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let startup = format_duration(self.startup.as_secs());
-        let goal =
-            format!("keeps waits over {:?} within {} of requests", self.max_wait, percent(self.max_delayed));
+        let goal = percent(self.max_delayed);
         write!(f, "The goal policy wants {} pod{}", self.pods, if self.pods == 1 { "" } else { "s" })?;
         match self.driver {
             Driver::Idle => write!(f, ": no request has come, and none is expected soon."),
-            Driver::Request => write!(f, " for the request that has just come."),
+            Driver::Request => write!(f, " for the requests that have just come and found no room."),
             Driver::Start { left } => {
                 write!(
                     f,
-                    " for another {}: it found as many at its start, and has yet to learn the demand.",
+                    " for another {}: it found as many at its start, and has yet to see the demand for a whole window.",
                     format_duration(left.as_secs())
                 )
             }
-            Driver::Demand { seats, is_learning: true, .. } => {
-                write!(f, " for a demand of {seats:.1}, with extra headroom while it learns how that varies.")
-            }
-            Driver::Demand { horizon: Horizon::Fixed(_), seats, .. } => write!(
+            Driver::Demand { seats } => write!(
                 f,
-                " although the demand is {seats:.1}: it rises faster than a pod starts ({startup}), so a steady count is the cheapest that {goal}."
+                " for the load of {seats:.1} that it expects in a start-up time ({startup}), with the headroom that keeps waits over {:?} within {goal} of requests.",
+                self.max_wait
             ),
-            Driver::Demand { seats, .. } => write!(
-                f,
-                " for the demand of {seats:.1} that it expects in a start-up time ({startup}), with the least headroom that {goal}."
-            ),
-            Driver::Visit { idle_for } => {
+            Driver::Standby { for_demand, spared } => {
                 write!(
                     f,
-                    ": after {} of idleness, a request is likely soon enough to be worth it.",
-                    format_duration(idle_for as u64)
-                )
+                    ", where the present load needs {for_demand}, because load has come with less warning than a pod takes to start ({startup}). Standing by costs {} pod-hours a day, and spares about {} of requests a wait over {:?}. ",
+                    u64::from(self.pods.saturating_sub(for_demand)) * 24,
+                    percent((spared * 1000.0).ceil() / 1000.0),
+                    self.max_wait
+                )?;
+                match (spared.max(self.max_delayed) * LOOSER * 100.0).ceil() {
+                    looser if looser < 100.0 => {
+                        write!(f, "A max-delayed of {looser}% would save most of that cost.")
+                    }
+                    _ => write!(f, "Only the kpa policy, which has no goal, would save that cost."),
+                }
             }
-            Driver::Burst { seats, period } => {
-                write!(
-                    f,
-                    " for a burst to {seats:.0} that comes every {}, and is due.",
-                    format_duration(period.unsigned_abs())
-                )
-            }
+            Driver::Timer { seats, period } => write!(
+                f,
+                " for a load of about {seats:.1} that comes every {}, and is due.",
+                format_duration(period.round() as u64)
+            ),
             Driver::Backlog { seconds } => {
                 write!(
                     f,
@@ -120,7 +139,11 @@ impl Display for GoalReason {
 impl Reason for GoalReason {
     fn warning(&self) -> Option<String> {
         let cause = match self.cut_to {
-            Some(max_pods) => format!("It needs {} pods, and max-scale is {max_pods}.", self.pods),
+            Some(max_pods) => format!("It wants more pods, and max-scale is {max_pods}."),
+            None if self.were_pods_withheld => {
+                "Most of them waited while a max-scale, a schedule, a pause or a budget withheld pods."
+                    .to_owned()
+            }
             None => format!(
                 "Load came with less warning than the {} that a pod takes to start. A min-scale would cover that, at its cost.",
                 format_duration(self.startup.as_secs())

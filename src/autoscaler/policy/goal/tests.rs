@@ -1,13 +1,17 @@
 //! Each idea of the policy on a small trace, through the simulator. `cargo bench --bench policy` has the large ones.
 
+use std::collections::VecDeque;
+use std::ops::Range;
+
 use super::*;
 use crate::analysis::simulate::tests::model;
-use crate::analysis::simulate::{Moment, SimulationResult, simulate};
+use crate::analysis::simulate::{Balance, Model, Moment, SimulationResult, simulate, simulate_rest};
 use crate::analysis::trace::{Micros, Request};
 use crate::autoscaler::sample::Load;
-use crate::autoscaler::scaling::LoadKind;
+use crate::autoscaler::scaling::{Decision, LoadKind};
 use crate::autoscaler::settings::tests::definition;
 use crate::autoscaler::tests::existing;
+use crate::autoscaler::{Autoscaler, Fact, Input, Options};
 
 const GOAL: &str = "burstscale/policy=goal";
 
@@ -76,21 +80,148 @@ fn pods_are_ready_for_a_burst_that_repeats_and_gone_between_two() {
 }
 
 #[test]
-fn a_daily_burst_is_expected_from_the_third_day() {
-    let requests = trace(2 * 86_400 + 30, |second| if second % 86_400 < 20 { 60.0 } else { 0.0 });
-    let (outcome, moments) = run(GOAL, "10s", &requests);
-    assert_eq!((outcome.cold_starts, ready_at(&moments, 86_400 * 3 / 2)), (1, 0));
-    assert!(ready_at(&moments, 2 * 86_400 - 1) >= 8);
+fn a_daily_and_a_weekly_burst_are_expected_the_third_time() {
+    for period in [86_400, 7 * 86_400] {
+        let bursts = (0..3).flat_map(|number| {
+            let later = move |it: Request| Request { start: it.start + number * period * 1_000_000, ..it };
+            trace(20, |_| 60.0).into_iter().map(later)
+        });
+        let (outcome, moments) = run(GOAL, "10s", &Vec::from_iter(bursts));
+        assert_eq!((outcome.cold_starts, ready_at(&moments, period * 3 / 2)), (1, 0), "every {period} s");
+        assert!(ready_at(&moments, 2 * period - 1) >= 8, "every {period} s");
+    }
 }
 
 #[test]
-fn regular_visits_meet_fewer_cold_starts_at_about_the_same_cost() {
-    let requests = trace(7200, |second| if second % 300 < 40 { 1.0 } else { 0.0 });
-    let [kpa, goal] = ["", GOAL].map(|it| run(it, "10s", &requests).0);
+fn a_job_that_rests_at_the_weekend_is_expected_on_monday() {
+    let days = (0..5).chain([7]).flat_map(|day| {
+        trace(20, |_| 30.0)
+            .into_iter()
+            .map(move |it| Request { start: it.start + day * 86_400_000_000, ..it })
+    });
+    assert!(ready_at(&run(GOAL, "10s", &Vec::from_iter(days)).1, 7 * 86_400 - 1) >= 4);
+}
+
+/// One request at each of these times, in seconds.
+fn requests_at(times: impl Iterator<Item = f64>) -> Vec<Request> {
+    times.map(|time| Request { start: (time * 1e6) as Micros, duration: 2_000_000 }).collect()
+}
+
+/// What counts of a run once its first half is over.
+fn second_half(annotations: &str, requests: &[Request]) -> SimulationResult {
+    let settings = definition("", annotations, 8).resolve().unwrap();
+    simulate_rest(requests, requests.len() / 2, &settings, &model("10s")).unwrap()
+}
+
+#[test]
+fn a_job_whose_request_lands_anywhere_in_its_minute_finds_a_pod_that_did_not_stay_up() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let requests = requests_at((0..100).map(|beat| f64::from(beat) * 1800.0 + 60.0 * rng.f64()));
+    let outcome = second_half(GOAL, &requests);
+    assert!(outcome.delayed == 0 && outcome.pod_seconds < 0.1 * outcome.duration_seconds, "{outcome:?}");
+}
+
+#[test]
+fn sparse_requests_keep_one_pod_up_since_nothing_else_meets_the_goal() {
+    let requests = trace(43_200, |_| 0.002);
+    let [kpa, goal] = ["", GOAL].map(|it| second_half(it, &requests));
+    assert!(kpa.delayed_share() > 0.5 && goal.delayed == 0 && goal.peak_pods == 1, "{goal:?} {kpa:?}");
+}
+
+/// The last decision of a revision whose pods are ready 10 s after it asks for them, and the mean of its pods over the
+/// second half. `arrivals` gives each second's requests, which take 1 s.
+fn closed_loop(
+    scenario: &mut Scenario,
+    seconds: Range<i64>,
+    arrivals: impl Fn(i64) -> f64,
+) -> (Decision, f64) {
+    let (mut asked, mut waiting) = (VecDeque::from([scenario.seen.ready_pods; 10]), scenario.waiting);
+    let (mut last, mut pods, length) = (Decision::default(), 0.0, seconds.end - seconds.start);
+    for second in seconds.clone() {
+        let ready_pods = *asked.iter().min().unwrap();
+        let open = waiting + arrivals(second);
+        // The queue holds 3,000, and refuses the rest.
+        waiting = (open - 10.0 * f64::from(ready_pods)).clamp(0.0, 3000.0);
+        let seen = Observation { ready_pods, expected_pods: asked.back().copied(), ..scenario.seen };
+        let load = Load { concurrency: open, rps: arrivals(second) };
+        scenario.autoscaler.handle(Second(second), Input::Recorded(Fact::Sample(seen, Some(load))));
+        scenario.autoscaler.handle(Second(second), Input::SecondEnded);
+        last = scenario.autoscaler.poll_decision().unwrap_or(last);
+        asked.pop_front();
+        asked.push_back(last.desired_pods);
+        pods += if second >= seconds.start + length / 2 { f64::from(last.desired_pods) } else { 0.0 };
+        (scenario.seen.ready_pods, scenario.waiting) = (ready_pods, waiting);
+    }
+    (last, pods / (length / 2) as f64)
+}
+
+fn of_ten_seats(annotations: &str) -> Settings {
+    definition("", &format!("{GOAL} {annotations}"), 10).resolve().unwrap()
+}
+
+struct Scenario {
+    autoscaler: Autoscaler,
+    seen: Observation,
+    waiting: f64,
+}
+
+impl Scenario {
+    fn of_one_pod(annotations: &str) -> Self {
+        let mut autoscaler = Autoscaler::new(&of_ten_seats(annotations), Options::default());
+        autoscaler.handle(Second(0), Input::Recorded(Fact::Added(Start::default())));
+        Self { autoscaler, seen: Observation { ready_pods: 1, ..Observation::default() }, waiting: 0.0 }
+    }
+}
+
+#[test]
+fn delays_under_a_cap_are_not_held_against_the_policy_once_it_is_lifted() {
+    for limit in ["max-scale=3", "burstscale/paused-pods=3"] {
+        let mut scenario = Scenario::of_one_pod(limit);
+        closed_loop(&mut scenario, 0..1800, |second| if second < 300 { 8.0 } else { 33.0 });
+        scenario.autoscaler.handle(Second(1800), Input::Settings(&of_ten_seats("")));
+        let (decision, pods) = closed_loop(&mut scenario, 1800..1980, |_| 33.0);
+        let warning = decision.reason.unwrap().warning().unwrap();
+        assert!(pods <= 5.0 && warning.contains("withheld pods"), "{limit}: {pods} pods. {warning}");
+    }
+}
+
+#[test]
+fn it_says_what_standing_by_costs_and_the_goal_that_it_names_saves_most_of_that() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let starts = Vec::from_iter((0..24).map(|number| number * 1800 + rng.i64(0..1500)));
+    let arrivals = |second: i64| {
+        let start = starts[second as usize / 1800];
+        if (start..start + 20).contains(&second) { 65.0 } else { 5.0 }
+    };
+    let (decision, pods) = closed_loop(&mut Scenario::of_one_pod(""), 0..43_200, arrivals);
+    let said = decision.reason.unwrap().to_string();
+    let cost = format!("costs {} pod-hours a day", (decision.desired_pods - 1) * 24);
+    assert!(pods > 5.0 && said.contains("present load needs 1") && said.contains(&cost), "{pods}: {said}");
+    let looser = said.split_once("A max-delayed of ").unwrap().1.split(' ').next().unwrap();
+    let mut scenario = Scenario::of_one_pod(&format!("burstscale/max-delayed={looser}"));
+    let (_, fewer) = closed_loop(&mut scenario, 0..43_200, arrivals);
+    assert!(fewer - 1.0 < (pods - 1.0) / 2.0, "{fewer} against {pods}: {said}");
+}
+
+#[test]
+fn measured_delays_get_more_pods_where_requests_are_spread_at_random() {
+    let slower = |it: Request| Request { duration: 5_000_000, ..it };
+    let requests = Vec::from_iter(trace(14_400, |_| 12.0).into_iter().map(slower));
+    let settings = definition("", &format!("{GOAL} target-burst-capacity=0"), 8).resolve().unwrap();
+    let [even, uneven] = [Balance::LeastLoaded, Balance::Random].map(|balance| {
+        simulate_rest(&requests, requests.len() / 2, &settings, &Model { balance, ..model("10s") }).unwrap()
+    });
     assert!(
-        goal.cold_starts * 2 < kpa.cold_starts && goal.pod_seconds < 1.05 * kpa.pod_seconds,
-        "{goal:?} {kpa:?}"
+        uneven.delayed_share() <= 0.01 && uneven.pod_seconds > 1.2 * even.pod_seconds,
+        "{uneven:?} {even:?}"
     );
+}
+
+#[test]
+fn no_pod_stands_by_after_a_day_without_a_request() {
+    let mut requests = trace(7200, |_| 0.01);
+    requests.extend(requests_at([200_000.0].into_iter()));
+    assert_eq!(ready_at(&run(GOAL, "10s", &requests).1, 100_000), 0);
 }
 
 #[test]
@@ -113,7 +244,7 @@ fn after_a_restart_it_keeps_the_pods_that_it_found_for_a_window() {
     let mut scenario = existing(GOAL, 9);
     let decision = scenario.until(58, 1.0);
     assert_eq!(decision.desired_pods, 9);
-    assert!(decision.reason.unwrap().to_string().contains("has yet to learn"));
+    assert!(decision.reason.unwrap().to_string().contains("found as many at its start"));
     assert!(scenario.until(62, 1.0).desired_pods < 9);
 }
 
@@ -137,20 +268,22 @@ fn stale_data_holds_the_count() {
 }
 
 #[test]
-fn what_it_learns_stays_under_8_kib() {
+fn what_it_learns_stays_under_5_kib() {
     let settings = definition("", GOAL, 8).resolve().unwrap();
     let seen = Observation { ready_pods: 1_000_000, ..Observation::default() };
-    let (mut demand, mut learned, mut most) = (Demand::new(&seen), Learned::new(&Tick::default()), 0);
-    for second in 0..20_000 {
-        // Bursts of ever more sizes fill every list.
-        let load = if second % 40 < 6 { 30.0 * 1.3_f64.powi((second / 40 % 40) as i32) } else { 1.0 };
+    let (mut demand, mut learned, mut most) = (Demand::new(&seen), Learned::new(0), 0);
+    let (mut rng, mut load) = (fastrand::Rng::with_seed(1), 0.0);
+    for second in 0..50_000 {
+        // Bursts of all sizes at all times fill the lists.
+        load =
+            if rng.u8(..100) == 0 { 30.0 * 1.3_f64.powi(rng.i32(0..10)) } else { (load * 0.5_f64).floor() };
         let tick = demand.observe(Second(second), &settings, &seen, Load { concurrency: load, rps: load });
-        learned.observe(&tick, &settings, &demand);
-        most = most.max(learned.trials.heap_bytes() + learned.bursts.heap_bytes());
+        learned.observe(&tick, demand.backlog(), &terms(&settings, &demand));
+        most = most.max(learned.heap_bytes());
     }
     let whole =
         most + size_of::<Goal>() + size_of::<Learned>() + size_of::<Demand>() + size_of::<GoalReason>();
-    assert!(most > 3072 && whole < 8 * 1024, "{most} {whole}");
+    assert!(most > 2300 && whole < 5 * 1024, "{most} {whole}");
 }
 
 #[test]
