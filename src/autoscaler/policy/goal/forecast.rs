@@ -15,8 +15,6 @@ const MEMORIES: [f64; 4] = [3.0, 12.0, 48.0, 192.0];
 const SWITCH_CHANCE: f64 = 0.00013;
 /// How much of the way to the forecast an average goes in a second, while quicker ones are believed over it.
 const CATCH_UP: f64 = 0.005;
-/// How much of a rising trend is believed. A falling one is not, since pods go at once.
-const TREND: f64 = 0.3;
 /// The memory of `Forecast::clumping`, in seconds.
 const CLUMPING_MEMORY: f64 = 600.0;
 /// A pod is of use from one lead ahead for a while. The forecast is for this many leads ahead.
@@ -62,8 +60,7 @@ impl Forecast {
             *average += (rate - *average) * CATCH_UP * quicker;
             quicker += weight;
         }
-        let ([.., minute, slowest], [.., short, long]) = (self.averages, MEMORIES);
-        self.rate = rate + TREND * (minute - slowest).max(0.0) / (long - short) * (terms.lead + short);
+        self.rate = rate;
         // Long requests that are open now will still be open then.
         let staying = (-HORIZON_LEADS * terms.lead / terms.work()).exp();
         self.seats = tick.seats * staying + self.rate * terms.work() * (1.0 - staying);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::backlog;
 use super::held::HeldCount;
 use super::pipeline::{Asked, Pipeline};
-use super::price::Price;
+use super::price::Spending;
 use super::reaction::Reaction;
 use super::surprises::{Cover, MAX_SURPRISES, Surprises, cheapest_cover};
 use super::terms::Terms;
@@ -46,7 +46,7 @@ pub struct Learned {
     reviewed_at: i64,
     /// `None` while nothing can change without a request.
     next_review: Option<i64>,
-    budget: Price,
+    spending: Spending,
     /// The price of a delay at the last review, in pod-seconds.
     price: f64,
     pub(super) reaction: Reaction,
@@ -73,7 +73,7 @@ impl Learned {
             observed_at: now - 1,
             reviewed_at: now,
             next_review: Some(now),
-            budget: Price::default(),
+            spending: Spending::default(),
             price: 0.0,
             reaction: Reaction::new(),
             pipeline: Pipeline::default(),
@@ -107,7 +107,7 @@ impl Learned {
 
     /// The share of the requests that the standby is expected to spare a delay.
     pub(super) fn spared_share(&self) -> f64 {
-        (self.standby.spared / self.budget.request_rate()).min(1.0)
+        (self.standby.spared / self.spending.request_rate()).min(1.0)
     }
 
     #[cfg(test)]
@@ -130,7 +130,7 @@ impl Learned {
         }
         let unobserved_since = self.next_deadline().filter(|&deadline| deadline + IDLE_SECONDS < now);
         self.surprises.current.take_if(|_| unobserved_since.is_some());
-        self.budget.pass((now - self.observed_at).max(0) as f64, self.planned);
+        self.spending.pass((now - self.observed_at).max(0) as f64, self.planned);
         if was_idle && tick.has_load {
             let rested = now - self.loaded_at - IDLE_SECONDS;
             self.reaction.forecast.rest(rested.max(0) as f64);
@@ -143,7 +143,12 @@ impl Learned {
         let ready = self.pipeline.ready();
         self.count_delays(tick, backlog, ready, terms);
 
-        let surprise = self.surprises.observe(tick, if was_idle { 0.0 } else { ready.reacting }, terms);
+        let surprise = self.surprises.observe(
+            tick,
+            if was_idle { 0.0 } else { ready.reacting },
+            self.spending.activity(),
+            terms,
+        );
         if let Some(surprise) = surprise {
             self.timers.take_in(surprise, &mut self.surprises);
         }
@@ -178,7 +183,7 @@ impl Learned {
             Blame::Withheld => tick.arrivals * terms.delayed_share(ready.planned, tick.seats, 0.0),
             Blame::Policy => tick.delayed,
         };
-        self.budget.count(tick.arrivals, delayed, terms.max_delayed);
+        self.spending.count(tick.arrivals, delayed, terms.max_delayed);
         self.delayed_by_others +=
             if self.blame == Blame::Withheld { (tick.delayed - delayed).max(0.0) } else { 0.0 };
     }
@@ -207,9 +212,13 @@ impl Learned {
         let now = self.observed_at;
         let since_the_last = (now - std::mem::replace(&mut self.reviewed_at, now)).max(0) as f64;
         self.delayed_by_others *= (-since_the_last / BLAME_MEMORY).exp();
-        self.price = self.budget.of_a_delay(terms.max_delayed, terms.lead);
+        self.price = self.spending.price_of_a_delay(terms.max_delayed, terms.lead);
         self.timers.review(&self.surprises.past, self.price, terms);
-        let risks = self.surprises.at_any_time(now, (now - self.first_load_at).max(0) as f64);
+        let risks = self.surprises.at_any_time(
+            now,
+            (now - self.first_load_at).max(0) as f64,
+            self.spending.activity(),
+        );
         let is_in_use = now - self.loaded_at <= MAX_STANDBY_SECONDS;
         let risks = risks.filter(|(surprise, _)| is_in_use && !self.timers.accounts_for(surprise));
         self.standby = cheapest_cover(risks, self.price, terms);

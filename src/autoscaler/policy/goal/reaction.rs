@@ -7,21 +7,21 @@ use super::held::HeldCount;
 use super::terms::Terms;
 use crate::autoscaler::demand::Tick;
 
-/// The forecast's error is measured in standard deviations of independent arrivals. It starts high, for caution.
-const INITIAL_ERROR: f64 = 2.0;
+/// The forecast's error is measured in standard deviations of independent arrivals.
 const MIN_ERROR: f64 = 0.6;
-const MAX_ERROR: f64 = 5.0;
-/// The error is what the demand exceeds in this share of the seconds, as a normal variable does one deviation. A
-/// quantile is used because bursts would swamp a variance.
-const ERROR_TAIL: f64 = 0.15;
+const MAX_ERROR: f64 = 8.0;
+/// The error is what the demand exceeds in this share of the seconds. It is a quantile because bursts would swamp a
+/// variance.
+const ERROR_TAIL: f64 = 0.14;
+/// The standard deviations that are added at first, and the seconds with load over which they fade.
+const CAUTION: f64 = 2.5;
+const CAUTION_SECONDS: f64 = 150.0;
 /// The error's memory, in seconds with load.
-const ERROR_MEMORY: f64 = 1000.0;
-/// How far a rate wanders in two minutes, as a share of itself.
-const DRIFT: f64 = 0.08;
+const ERROR_MEMORY: f64 = 1500.0;
 /// The share of the arrivals that one more pod spares a delay, for a pod as large as the error, with no headroom.
-const SPARED_SHARE: f64 = 0.06;
+const SPARED_SHARE: f64 = 0.04;
 /// The memory of the highest demand, in seconds with load.
-const PEAK_MEMORY: f64 = 86400.0;
+const PEAK_MEMORY: f64 = 25200.0;
 /// No forecast is believed beyond this many times the highest demand.
 const ABOVE_PEAK: f64 = 1.3;
 /// Requests that are short against the longest wait ride out a peak in the queue, but need this share of the headroom.
@@ -29,7 +29,7 @@ const MIN_HEADROOM: f64 = 0.3;
 /// The count changes only when the need is this many standard deviations past a whole pod.
 const HYSTERESIS: f64 = 0.2;
 /// A pod that goes and comes back costs its drain and its start. A spare one is kept for this share of those.
-const HOLD: f64 = 0.6;
+const HOLD: f64 = 0.5;
 /// Delays beside free seats may take this share of the goal. Beyond it, less of a pod counts as usable, down to
 /// `MIN_USABLE`, and by this share of it a second for each whole goal.
 const UNEVEN_SHARE: f64 = 0.3;
@@ -53,7 +53,7 @@ impl Reaction {
     pub fn new() -> Self {
         Self {
             forecast: Forecast::new(),
-            error: INITIAL_ERROR,
+            error: 1.0,
             judged: 0.0,
             peak: 0.0,
             usable: 1.0,
@@ -94,6 +94,7 @@ impl Reaction {
         let seats = self.seats(self.error * deviation, terms, price);
         let seats = seats.min(self.seats(deviation, terms, price).max(self.peak));
         let seats = seats.min(ABOVE_PEAK * self.peak + 3.0 * deviation);
+        let seats = seats + CAUTION * deviation * (1.0 - self.judged / CAUTION_SECONDS).max(0.0);
         let [least, most] = [-HYSTERESIS, HYSTERESIS]
             .map(|side| terms.pods_for((seats + side * deviation) / self.usable.max(MIN_USABLE)).max(1.0));
         self.held.follow(self.held.pods.max(least).min(most), 2.0 + HOLD * (terms.lead + terms.work()));
@@ -102,19 +103,13 @@ impl Reaction {
     /// The capacity at which one more pod spares delays that are worth just what it costs, if the demand is normal.
     fn seats(&self, deviation: f64, terms: &Terms, price: f64) -> f64 {
         let Forecast { seats, rate, .. } = self.forecast;
-        let deviation = (deviation.powi(2) + (DRIFT * seats).powi(2) * terms.lead / 120.0).sqrt();
         let worth = price * rate * SPARED_SHARE * (terms.seats_per_pod / deviation).min(1.0);
         let headroom = deviation * (2.0 * worth.max(1.0).ln()).sqrt();
-        ((seats + headroom) * unqueued(terms, 0.3)).max(seats + MIN_HEADROOM * headroom)
+        ((seats + headroom) * terms.unqueued(0.3)).max(seats + MIN_HEADROOM * headroom)
     }
 }
 
 /// How far independent arrivals stray from a mean of `seats`, as far as a queue does not even that out.
 fn deviation(seats: f64, terms: &Terms) -> f64 {
-    ((seats.max(0.0) + 1.0) * unqueued(terms, 0.85)).sqrt()
-}
-
-/// A request's duration as a share of that and `share` of the longest wait.
-fn unqueued(terms: &Terms, share: f64) -> f64 {
-    terms.work() / (terms.work() + share * terms.queue.max_wait)
+    ((seats.max(0.0) + 1.0) * terms.unqueued(0.85)).sqrt()
 }

@@ -3,7 +3,7 @@
 use super::surprises::Surprise;
 
 /// A run is taken up if unrelated surprises would make one as regular less often than this.
-const MAX_CHANCE: f64 = 0.02;
+const MAX_CHANCE: f64 = 0.025;
 /// The most beats that a run, or a timer, looks back on.
 pub const MAX_BEATS: usize = 16;
 /// Surprises are alike if their peaks are within this factor, and their requests within its square.

@@ -15,10 +15,13 @@ const MAX_AGE: i64 = 15 * 86_400;
 const CALM_SECONDS: i64 = 10;
 /// A surprise is as likely to come again as one over its age, to which this many seconds are added.
 const MIN_AGE: f64 = 600.0;
-/// The headroom over a surprise's peak, in square roots of that peak.
-const HEADROOM: f64 = 0.25;
+/// A demand is sustained if it lasts for this many times the longest wait.
+const SUSTAINED_WAITS: f64 = 5.0;
+/// The fewer surprises there have been, the likelier is a higher one. Each peak gets this many square roots of itself
+/// as headroom, over their number.
+const HEADROOM: f64 = 12.0;
 /// One surprise is no pattern. So pods go no further than this many times those for the second highest.
-const ABOVE_SECOND: f64 = 1.5;
+const ABOVE_SECOND: f64 = 1.2;
 /// Half of the missing pods spare less than half of the delays, since a queue builds. This is how much less.
 const QUEUEING: f64 = 0.5;
 
@@ -30,11 +33,13 @@ pub struct Surprise {
     pub seconds: u16,
     /// The timer that accounts for it, or 0.
     pub timer: u16,
-    /// The seats that reacting had ready, and the most that were wanted.
+    /// The seats that reacting had ready, and the fewest that would have kept the waits short.
     pub base: f32,
     pub peak: f32,
     /// How many requests reacting would have delayed.
     pub requests: f32,
+    /// How busy the revision had been, in requests a second.
+    pub activity: f32,
 }
 
 impl Surprise {
@@ -55,26 +60,34 @@ pub struct Surprises {
     pub current: Option<Surprise>,
     /// The seat-seconds of work that reacting would be behind.
     backlog: f64,
+    /// The sustained demand, in seats.
+    sustained: f64,
 }
 
 impl Surprises {
     /// `ready` are the pods that reacting would have. Returns a surprise once it is over.
-    pub fn observe(&mut self, tick: &Tick, ready: f64, terms: &Terms) -> Option<Surprise> {
+    pub fn observe(&mut self, tick: &Tick, ready: f64, activity: f64, terms: &Terms) -> Option<Surprise> {
         let capacity = ready * terms.seats_per_pod;
         self.backlog =
             if tick.has_load { terms.queue.backlog_after(self.backlog, tick.seats, capacity) } else { 0.0 };
+        self.sustained += (tick.seats - self.sustained) / (1.0 + SUSTAINED_WAITS * terms.queue.max_wait);
         let share = terms.delayed_share(ready, tick.seats, self.backlog);
         if !tick.has_load || share <= 0.5 {
             let over =
                 self.current.take_if(|it| !(it.began..=it.ended() + CALM_SECONDS).contains(&tick.wall));
-            return over.filter(|it| it.requests > 0.0 && it.peak > it.base);
+            return over.filter(|it| it.requests > 0.0 && it.peak > 0.0);
         }
-        let new = Surprise { began: tick.wall, base: narrow(capacity), ..Surprise::default() };
+        let new = Surprise {
+            began: tick.wall,
+            base: narrow(capacity),
+            activity: narrow(activity),
+            ..Surprise::default()
+        };
         let surprise = self.current.get_or_insert(new);
         surprise.requests = narrow(f64::from(surprise.requests) + tick.arrivals * share);
         if tick.seats > capacity {
             surprise.seconds = (tick.wall - surprise.began).clamp(0, u16::MAX.into()) as u16;
-            surprise.peak = surprise.peak.max(narrow(tick.seats));
+            surprise.peak = surprise.peak.max(narrow(self.sustained.max(tick.seats * terms.unqueued(1.0))));
         }
         None
     }
@@ -93,11 +106,19 @@ impl Surprises {
         self.past.push(surprise);
     }
 
-    /// Each surprise, with the requests a second that its like may delay at any time. `watched` is in seconds.
-    pub fn at_any_time(&self, now: i64, watched: f64) -> impl Iterator<Item = (&Surprise, f64)> {
+    /// Each surprise, with the requests a second that its like may delay at any time. One from a busier time
+    /// counts for less, so that pods do not stand by all night for what happens by day. `watched` is in seconds.
+    pub fn at_any_time(
+        &self,
+        now: i64,
+        watched: f64,
+        activity: f64,
+    ) -> impl Iterator<Item = (&Surprise, f64)> {
         // With this factor, the weights of surprises that come at a steady rate add up to that rate.
         let factor = (watched / MIN_AGE).ln_1p().clamp(0.3, 5.0);
-        self.past.iter().map(move |surprise| (surprise, surprise.weight(now) / factor))
+        self.past.iter().map(move |surprise| {
+            (surprise, surprise.weight(now) / factor * (activity / f64::from(surprise.activity)).min(1.0))
+        })
     }
 }
 
@@ -120,9 +141,11 @@ pub fn cheapest_cover<'a>(
     price: f64,
     terms: &Terms,
 ) -> Cover {
-    let risks = Vec::from_iter(risks.map(|(surprise, rate)| {
+    let risks = Vec::from_iter(risks);
+    let headroom = HEADROOM / risks.len().max(1) as f64;
+    let risks = Vec::from_iter(risks.into_iter().map(|(surprise, rate)| {
         let peak = f64::from(surprise.peak);
-        let pods = terms.pods_for(peak + HEADROOM * peak.sqrt()).max(1.0);
+        let pods = terms.pods_for(peak + headroom * peak.sqrt()).max(1.0);
         (pods, (pods - f64::from(surprise.base) / terms.seats_per_pod).max(1.0), rate)
     }));
     let (highest, second) = risks.iter().fold((0.0_f64, 0.0_f64), |(highest, second), &(pods, ..)| {

@@ -18,6 +18,11 @@ impl Terms {
         if self.queue.duration > 0.0 { self.queue.duration } else { 1.0 }
     }
 
+    /// The share of a short peak that needs seats, if its requests may queue for `waits` times the longest wait.
+    pub fn unqueued(&self, waits: f64) -> f64 {
+        self.work() / (self.work() + waits * self.queue.max_wait)
+    }
+
     pub fn pods_for(&self, seats: f64) -> f64 {
         // The margin keeps float noise from tipping an exact multiple over.
         (seats / self.seats_per_pod - 1e-6).ceil().max(0.0)

@@ -268,7 +268,7 @@ fn stale_data_holds_the_count() {
 }
 
 #[test]
-fn what_it_learns_stays_under_5_kib() {
+fn what_it_learns_stays_under_6_kib() {
     let settings = definition("", GOAL, 8).resolve().unwrap();
     let seen = Observation { ready_pods: 1_000_000, ..Observation::default() };
     let (mut demand, mut learned, mut most) = (Demand::new(&seen), Learned::new(0), 0);
@@ -283,7 +283,7 @@ fn what_it_learns_stays_under_5_kib() {
     }
     let whole =
         most + size_of::<Goal>() + size_of::<Learned>() + size_of::<Demand>() + size_of::<GoalReason>();
-    assert!(most > 2300 && whole < 5 * 1024, "{most} {whole}");
+    assert!(most > 3000 && whole < 6 * 1024, "{most} {whole}");
 }
 
 #[test]

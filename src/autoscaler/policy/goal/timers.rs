@@ -11,21 +11,21 @@ use super::terms::Terms;
 
 pub const MAX_TIMERS: usize = 8;
 /// A timer is trusted once chance would have done as well less often than this.
-const TRUSTED_CHANCE: f64 = 0.001;
+const TRUSTED_CHANCE: f64 = 0.0002;
 /// A run that was searched for is this many times likelier to be chance than it looks. A missed beat counts as much.
 const DOUBT: f64 = 10.0;
 /// A timer outlives one missed beat for each so many that came, and at most three in a row. So one that rests at the
 /// weekend lives.
 const BEATS_PER_MISS: f64 = 2.5;
 /// How long a late surprise is waited for, as a share of the period or of an hour, whichever is less.
-const OVERDUE: f64 = 0.05;
+const OVERDUE: f64 = 0.04;
 /// The margin around the times seen so far, as a share of their range. It is wider while there are few.
 const MARGIN: f64 = 0.2;
 const FIRST_MARGIN: f64 = 1.5;
 /// A surprise that is this many times lower than a timer's is none of them.
 const SMALLER: f32 = 4.0;
-/// What a beat counts for, against the one after it.
-const FADING: f64 = 0.74;
+/// How likely the next beat is to be like the latest. An older one counts for this over its age in beats, plus one.
+const LIKE_THE_LATEST: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Timer {
@@ -99,7 +99,7 @@ impl Timers {
             let paid_seconds = timer.window[1] - timer.window[0] + terms.lead;
             let risks = past.iter().filter(|surprise| surprise.timer == timer.id).map(|surprise| {
                 let beats_ago = ((timer.beat - surprise.began as f64) / timer.period).max(0.0);
-                (surprise, f64::from(surprise.requests) * FADING.powf(beats_ago) / 2.0 / paid_seconds)
+                (surprise, f64::from(surprise.requests) * LIKE_THE_LATEST / (beats_ago + 1.0) / paid_seconds)
             });
             timer.pods = cheapest_cover(risks, price, terms).pods;
         }
@@ -183,15 +183,13 @@ impl Timer {
     }
 
     /// Returns whether the timer is still of use.
-    fn plan_next_beat(&mut self, now: i64, past: &mut Vec<Surprise>) -> bool {
-        let oldest = self.beat - (MAX_BEATS as f64 - 0.5) * self.period;
-        past.retain(|surprise| surprise.timer != self.id || surprise.began as f64 > oldest);
+    fn plan_next_beat(&mut self, now: i64, past: &[Surprise]) -> bool {
         self.has_come = false;
         self.beat += self.period * ((now as f64 - self.end()) / self.period).ceil().max(1.0);
         self.fit(past)
     }
 
-    /// Fits a line through the first surprise of each beat, and a window around it. Returns whether that window
+    /// Fits a line through the first surprise of each recent beat, and a window around it. Returns whether that window
     /// leaves at least half of the period free.
     fn fit(&mut self, past: &[Surprise]) -> bool {
         // Each beat's number, and the seconds from `self.beat` until its surprises began and ended.
@@ -204,6 +202,7 @@ impl Timer {
             first.2 = if later.0 == first.0 { later.2 } else { first.2 };
             later.0 == first.0
         });
+        beats.drain(..beats.len().saturating_sub(MAX_BEATS));
         let links = beats.len() as f64 - 1.0;
         let mean =
             |of: &dyn Fn(f64, f64) -> f64| beats.iter().map(|it| of(it.0, it.1)).sum::<f64>() / (links + 1.0);
