@@ -15,7 +15,7 @@ const AIM: f64 = 0.5;
 /// The budget's worth at the aim, and at most, in multiples of the revision's cost. That it is finite keeps a goal
 /// that cannot be met from buying pods without end.
 const WORTH_AT_AIM: f64 = 0.6;
-const MAX_WORTH: f64 = 7.0;
+const MAX_WORTH: f64 = 4.0;
 /// The worth grows by a factor of e to this power with each whole budget that is spent.
 const STEERING: f64 = 5.0;
 /// Delays beyond this many budgets are forgiven, so that one bad hour does not set the price for days.

@@ -12,7 +12,7 @@ const MIN_ERROR: f64 = 0.6;
 const MAX_ERROR: f64 = 8.0;
 /// The error is what the demand exceeds in this share of the seconds. It is a quantile because bursts would swamp a
 /// variance.
-const ERROR_TAIL: f64 = 0.14;
+const ERROR_TAIL: f64 = 0.13;
 /// The standard deviations that are added at first, and the seconds with load over which they fade.
 const CAUTION: f64 = 2.5;
 const CAUTION_SECONDS: f64 = 150.0;
