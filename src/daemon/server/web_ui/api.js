@@ -11,7 +11,8 @@
  *   failed_at: ?number, last_error: ?{reason: string, detail: string}}} Pod
  * @typedef {{t: number, seconds: ?number, ready_pods: number, desired_pods: number, capacity: number, stable_load: ?number,
  *   panic_load: ?number, excess_burst_capacity: ?number, proxy_mode: boolean, stale: boolean}} Point
- * @typedef {{kind: string, start: number, end: number, ongoing: boolean, seconds: number, description: string}} Incident
+ * @typedef {{kind: string, start: number, end: number, ongoing: boolean, seconds: number, spells: number,
+ *   description: string}} Incident
  * @typedef {Summary & {now: number, history: Point[], incidents: Incident[], pods: Pod[],
  *   changes: {t: number, change: string}[], settings: {name: string, value: unknown, source: string}[],
  *   explanation: {warnings: string[], sum: ?string, cause: ?string, remedies: string[], count: string[]}}} Detail

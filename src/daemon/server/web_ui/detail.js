@@ -63,7 +63,9 @@ const timelineOf = (revision, span, now, isLive) => {
   if (!isLive) bands.push({ name: "not known", style: "red", from: revision.now, to: now });
   const marks = Object.entries(INCIDENT_KINDS).flatMap(([kind, look]) =>
     revision.incidents.filter((incident) => incident.kind === kind && incident.end > start)
-      .map(({ start: from, end: to }) => ({ ...look, from, to })));
+      // A solid bar would say that an incident which flapped held all the time.
+      .map(({ start: from, end: to, spells }) =>
+        (spells > 1 ? { name: `${look.name}, on and off`, style: `${look.style} flapping`, from, to } : { ...look, from, to })));
   return { start, end: now, points, bands, marks };
 };
 
@@ -98,7 +100,7 @@ const incidentsPart = ({ incidents }, now, isLive) => {
       moment(start, now),
       ongoing ? (isLive ? "ongoing" : "not known") : moment(end, now),
       duration(seconds),
-      description,
+      description.replace(/(\d) s\b/g, "$1\u00a0s"),
     ],
   }));
   const header = ["Incident", "Began", "Ended", "Lasted", "What happened"];
