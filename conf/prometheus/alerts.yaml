@@ -521,6 +521,25 @@ groups:
             Their routes go out of date, and the requests that they hold wake nothing.
           runbook_url: docs/guides/runbooks.md#burstscaleactivatorcutoff
 
+      - alert: BurstscaleRequestsUnrouted
+        # These refusals have no revision, so no alert about a revision sees them. Their series begins with the first.
+        expr: |
+          round(sum by (cluster, job) (
+            max_over_time(burstscale_activator_responses_total{revision="",code="503"}[5m])
+              unless burstscale_activator_responses_total offset 5m
+              and on (cluster, job, instance) burstscale:new_series_are_recent
+            or increase(burstscale_activator_responses_total{revision="",code="503"}[5m])
+          )) >= 10
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Activators refuse requests because they lack routes.
+          description: >-
+            The activators in the job {{ $labels.job }} answered {{ $value }} requests with 503 no_routes in
+            5 minutes, as they do not hear from every shard of the daemon.
+          runbook_url: docs/guides/runbooks.md#burstscalerequestsunrouted
+
       - alert: BurstscaleRecordingFailing
         expr: count by (cluster) (burstscale_recording_failing == 1)
         for: 10m

@@ -384,3 +384,30 @@ tests:
       - expr: count by (alertname) (max_over_time(ALERTS{alertstate="firing",revision!=""}[30m]))
         eval_time: 30m
         exp_samples: []
+
+  - name: refusals for lack of routes page from their first scrape, and unknown hosts do not
+    interval: 1m
+    input_series:
+      - {series: 'burstscale_build_info{job="activator",instance="a"}', values: 1x30}
+      - {series: 'burstscale_activator_responses_total{job="activator",instance="a",code="503"}', values: _x10 40x20}
+      - {series: 'burstscale_activator_responses_total{job="activator",instance="a",code="404"}', values: 0+90x30}
+      - {series: 'burstscale_activator_responses_total{job="activator",instance="a",revision="app",code="503"}', values: 0+90x30}
+      - {series: 'burstscale_activator_responses_total{job="other",instance="b",code="503"}', values: 7x20 7+4x10}
+    alert_rule_test:
+      - {alertname: BurstscaleRequestsUnrouted, eval_time: 9m, exp_alerts: []}
+      - alertname: BurstscaleRequestsUnrouted
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: activator}
+            exp_annotations:
+              summary: Activators refuse requests because they lack routes.
+              description: >-
+                The activators in the job activator answered 40 requests with 503 no_routes in 5 minutes, as they do
+                not hear from every shard of the daemon.
+              runbook_url: docs/guides/runbooks.md#burstscalerequestsunrouted
+      - {alertname: BurstscaleRequestsUnrouted, eval_time: 17m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="BurstscaleRequestsUnrouted",alertstate="firing"})
+        eval_time: 28m
+        exp_samples:
+          - {labels: '{job="other"}', value: 1}
