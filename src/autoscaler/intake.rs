@@ -20,6 +20,8 @@ pub struct Discovered {
 pub struct Intake {
     pub discovered: Discovered,
     pub leader_since: Option<Second>,
+    /// When a workload that we only observed became ours to scale.
+    taken_over_at: Option<Second>,
     pub grant: Option<u32>,
     pub reports: Reports,
     pub carry_over: ReportCarryOver,
@@ -35,6 +37,13 @@ pub struct Intake {
 }
 
 impl Intake {
+    pub fn discover(&mut self, now: Second, discovered: Discovered) {
+        if self.discovered.seen.is_observed && !discovered.seen.is_observed {
+            self.taken_over_at = Some(now);
+        }
+        self.discovered = discovered;
+    }
+
     /// `None` until the ready count is known, because a start with several pods is a start in panic.
     pub fn sample(
         &mut self,
@@ -103,7 +112,8 @@ impl Intake {
 
     fn seen(&self, now: Second, window: Duration) -> Observation {
         let mut seen = Observation { grant: self.grant, ..self.discovered.seen };
-        seen.holds.new_leader = self.leader_since.is_some_and(|since| now.since(since) < window);
+        let scaling_since = self.leader_since.max(self.taken_over_at).filter(|_| !seen.is_observed);
+        seen.holds.new_leader = scaling_since.is_some_and(|since| now.since(since) < window);
         seen
     }
 }

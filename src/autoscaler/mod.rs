@@ -12,6 +12,8 @@ mod engine;
 mod intake;
 pub mod memory;
 mod observed;
+#[cfg(test)]
+mod observing_tests;
 pub mod policy;
 pub mod remedy;
 pub mod sample;
@@ -117,7 +119,7 @@ impl Autoscaler {
         match input {
             Input::Grant(_) => {}
             Input::Settings(settings) => self.engine.change_settings(settings),
-            Input::Pods(discovered) => self.intake.discovered = discovered,
+            Input::Pods(discovered) => self.intake.discover(now, discovered),
             Input::Leadership(since) => self.intake.leader_since = since,
             Input::Report { activator, load, waits } => self.intake.reports.put(activator, load, waits, now),
             Input::Signals(readings) => {

@@ -62,7 +62,8 @@ pub fn revisions_table(revisions: &[Summary]) -> String {
             states.into_iter().filter(|(_, holds)| *holds == Some(true)).map(|(state, _)| state.to_owned());
         let leading = it.leading_signal.iter().map(|name| format!("signal:{name}"));
         let stale = it.signals.iter().filter(|it| it.stale).map(|it| format!("stale:{}", it.name));
-        let states = Vec::from_iter(states.chain(leading).chain(stale));
+        let hpa = it.hpa_desired_pods.map(|pods| format!("hpa:{pods}"));
+        let states = Vec::from_iter(states.chain(leading).chain(stale).chain(hpa));
         table.add_row([
             it.id.to_string(),
             or_dash(it.ready_pods),

@@ -217,6 +217,7 @@ fn explained(detail: &Detail) -> String {
         (format!("Cause: {cause}"), lines(words.cause.as_slice())),
         ("What would clear it".to_owned(), lines(&words.remedies)),
         ("Pod count".to_owned(), lines(&words.count)),
+        ("Comparison".to_owned(), lines(&words.comparison)),
         ("Delays".to_owned(), lines(delays.as_slice())),
         ("Incidents".to_owned(), incidents),
         ("Pods".to_owned(), if pods.is_empty() { String::new() } else { output::indented(&pods) }),

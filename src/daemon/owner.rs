@@ -182,25 +182,25 @@ impl Owner<'_> {
     fn publish_decision(&self, decision: Decision) {
         let revision = self.revision;
         changes::log_decision(&revision.id, revision.status().decision.as_ref(), &decision);
-        let knative_decision = revision.knative_decision();
+        let rival_decision = revision.rival_decision();
         revision.update_status(|status| {
             if status.decision.is_none() && self.pods.origin != Origin::New {
                 status.filling_since = Some(decision.t);
             }
             status.note(decision, &self.spec);
-            status.compare(knative_decision);
+            status.compare(rival_decision);
             (status.leader_since, status.unanswered) = (self.leader_since, self.unanswered);
             status.signal_problems.clone_from(&self.signal_problems);
         });
         revision.notify_subscribers();
     }
 
-    /// A recording has a line for every second, and each decision that Knative differs from is counted.
+    /// A recording has a line for every second, and each decision that a rival differs from is counted.
     fn plan_rest(&mut self, last: &Decision) {
         let is_idle = self.pods.pods.is_empty()
             && self.pods.problem.is_none()
             && self.recorder.is_none()
-            && self.revision.knative_decision().desired_pods.unwrap_or(0) == 0;
+            && self.revision.rival_decision().desired_pods.unwrap_or(0) == 0;
         let until =
             is_idle.then(|| self.autoscaler.stays_at_zero_until(last, last.t + MAX_REST_SECONDS)).flatten();
         if until.is_none() || self.revision.changed_inputs().now_or_never().is_some() {

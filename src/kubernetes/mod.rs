@@ -200,14 +200,18 @@ impl Kubernetes {
     /// Until a workload asks to be scaled or routed, the daemon writes nothing, not even a Lease,
     /// and needs no right to.
     fn start_scaling_if_asked(&mut self) {
-        let (starts_scaling, starts_routing) = {
+        let (starts_comparing, starts_scaling, starts_routing) = {
             let objects = self.writer.cache.objects();
             let all = || objects.workloads.all().map(|(_, it)| it);
             let starts_routing = !objects.services.is_watched() && all().any(|it| it.service().is_some());
             let any_is_scaled =
                 || all().any(|workload| (ACTION.parse)(&workload.object.action) == Some(Action::Scale));
-            (!objects.hpas.is_watched() && (starts_routing || any_is_scaled()), starts_routing)
+            let starts_comparing = !objects.hpas.is_watched() && all().next().is_some();
+            (starts_comparing, !objects.is_scaling && (starts_routing || any_is_scaled()), starts_routing)
         };
+        if starts_comparing {
+            self.watches.in_each_namespace(None, |it| &mut it.hpas);
+        }
         if starts_routing {
             self.watches.in_each_namespace(None, |it| &mut it.services);
             self.watches
@@ -218,7 +222,7 @@ impl Kubernetes {
         }
         if starts_scaling {
             Writer::register_series();
-            self.watches.in_each_namespace(None, |it| &mut it.hpas);
+            self.writer.cache.change(|objects| objects.is_scaling = true);
             self.watches.tasks.spawn(installs::follow(self.writer.client.clone(), self.writer.cache.clone()));
             let writer = self.writer.clone();
             self.watches.tasks.spawn(async move { writer.leadership.campaign(writer.clock).await });

@@ -58,16 +58,18 @@ pub struct Reconciler {
     /// Workloads whose annotations may mean something else now.
     to_merge: HashSet<RevisionId>,
     has_been_complete: bool,
-    routing: RoutingState,
+    shared: SharedState,
 }
 
-/// What bears on every routed workload at once.
+/// What bears on every workload at once.
 #[derive(Clone, Default, PartialEq)]
-struct RoutingState {
+struct SharedState {
     has_activators: bool,
     has_listed_services: bool,
     /// The namespaces whose slices are not being followed; `None` is all of them.
     stale_slices: Vec<Option<String>>,
+    /// The same for HPAs, whose last known counts must not be compared with.
+    stale_hpas: Vec<Option<String>>,
 }
 
 impl Reconciler {
@@ -90,7 +92,7 @@ impl Reconciler {
             dirty: HashSet::new(),
             to_merge: HashSet::new(),
             has_been_complete: false,
-            routing: RoutingState::default(),
+            shared: SharedState::default(),
         }
     }
 
@@ -116,7 +118,7 @@ impl Reconciler {
 
     /// `cluster` has the config file's cluster keys.
     pub fn reconcile(&mut self, objects: &mut Objects, cluster: &Arc<AutoscalerConfig>) {
-        let routing = RoutingState {
+        let shared = SharedState {
             has_activators: objects.has_activators,
             has_listed_services: objects.services.is_watched() && objects.services.has_listed_all(),
             stale_slices: objects
@@ -125,9 +127,10 @@ impl Reconciler {
                 .map(|_| None)
                 .chain(objects.endpoint_slices.failing_namespaces())
                 .collect(),
+            stale_hpas: objects.hpas.failing_namespaces().collect(),
         };
-        if self.routing != routing {
-            self.routing = routing;
+        if self.shared != shared {
+            self.shared = shared;
             self.mark_all(objects);
         }
         let pods = objects.pods.take_touched();

@@ -224,8 +224,9 @@ impl Fields {
                 },
                 load_kind: if self.flag("load_metrics")? { LoadKind::Gauge } else { LoadKind::Requests },
                 pod_source: if self.flag("listed")? { PodSource::Listed } else { PodSource::Managed },
-                // A key of the user's own may have had this name first.
+                // A key of the user's own may have had one of these names first.
                 grant: self.count("grant").ok().flatten(),
+                is_observed: self.flag("observed").unwrap_or(false),
                 delayed_requests: measured("delayed_requests"),
                 harm: Harm {
                     lost: measured("lost_requests").unwrap_or(0),

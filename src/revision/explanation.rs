@@ -21,6 +21,9 @@ pub struct Explanation {
     pub remedies: Vec<String>,
     /// How the desired count comes about, step by step.
     pub count: Vec<String>,
+    /// How the count compares with that of Knative or an HPA, while one of them is in charge.
+    #[serde(default)]
+    pub comparison: Vec<String>,
 }
 
 impl Explanation {
@@ -58,6 +61,7 @@ impl Explanation {
             cause: load.and_then(|load| Some(cause(load.cause()?, load, situation))),
             remedies: situation.remedies().iter().map(|it| remedies::describe(it, situation)).collect(),
             count: count(decision, settings),
+            comparison: Vec::new(),
         }
     }
 

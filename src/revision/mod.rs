@@ -35,7 +35,7 @@ pub use history::Change;
 pub use id::RevisionId;
 pub use incidents::{Incident, IncidentEntry, Incidents};
 pub use notices::{DiscoveryHealth, Refusal, RefusalReason};
-pub use pods::{KnativeDecision, Pod, PodSet};
+pub use pods::{Pod, PodSet, RivalDecision};
 pub use points::Point;
 pub use registry::Registry;
 pub use route::{NoPod, Route};
@@ -137,11 +137,11 @@ impl Revision {
         *self.reservation.lock() = reservation;
     }
 
-    /// Empty unless Knative is in charge, since its objects would only echo our own decisions.
-    pub fn knative_decision(&self) -> KnativeDecision {
+    /// Empty unless Knative or an HPA is in charge, since its objects would only echo our own decisions.
+    pub fn rival_decision(&self) -> RivalDecision {
         let is_its_own =
             self.spec.load().action == Action::Observe || self.is_knative_in_charge.load(Ordering::Relaxed);
-        if is_its_own { self.pods.load().knative } else { KnativeDecision::default() }
+        if is_its_own { self.pods.load().rival } else { RivalDecision::default() }
     }
 
     pub fn set_knative_in_charge(&self, is_in_charge: bool) {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::ports::RoutedPort;
-use super::{Endpoint, LoadSource, NoPod, Source, Spec};
+use super::{Action, Endpoint, LoadSource, NoPod, Source, Spec};
 use crate::autoscaler::Discovered;
 use crate::autoscaler::budget::Pods;
 use crate::autoscaler::sample::Failure;
@@ -65,12 +65,12 @@ pub struct PodSet {
     pub bypasses_activator: bool,
     /// Since when the revision has waited for a first pod, where that is known from before our start.
     pub waking_since: Option<Second>,
-    pub knative: KnativeDecision,
+    pub rival: RivalDecision,
 }
 
-/// What Knative's own autoscaler has decided, where it has the revision and has said.
+/// What Knative's own autoscaler or a workload's HPA has decided, where it has the revision and has said.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct KnativeDecision {
+pub struct RivalDecision {
     pub desired_pods: Option<u32>,
     pub proxy_mode: Option<bool>,
 }
@@ -86,6 +86,9 @@ impl PodSet {
             && !(spec.hosts.is_some() && has_activators());
         let seen = Observation {
             expected_pods: self.expected,
+            // Beside Knative, we go by the pods that Knative goes by, so that equal loads give equal decisions.
+            is_observed: spec.action == Action::Observe
+                && matches!(spec.source, Source::Deployment | Source::Workload),
             path: RequestPath {
                 unreachable: self.unreachable,
                 no_activator: (self.no_activator || is_unrouted) && !spec.is_woken_by_a_query(),

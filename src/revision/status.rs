@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::agreement::Agreement;
 use super::clock::Clock;
 use super::history::History;
-use super::{KnativeDecision, Spec};
+use super::{RivalDecision, Source, Spec};
 use crate::autoscaler::sample::{Failure, Load};
 use crate::autoscaler::scaling::Decision;
 use crate::autoscaler::time::Second;
@@ -91,12 +91,30 @@ impl Status {
         Some(self.filling_since.map_or(Duration::ZERO, |since| window.saturating_sub(now.since(since))))
     }
 
-    /// Compares the latest decision, unless Knative's went by more of the past.
-    pub fn compare(&mut self, knative: KnativeDecision) {
-        if let Some(it) = self.decision.as_ref().filter(|_| self.window_remaining() == Some(Duration::ZERO)) {
-            // Knative says 0 as soon as a revision is inactive, with its last pod still there.
-            self.agreement.count(if it.inactive { 0 } else { it.desired_pods }, it.proxy_mode, knative);
+    fn is_knatives(&self) -> bool {
+        self.decided_by.as_ref().is_some_and(|spec| spec.source == Source::Knative)
+    }
+
+    /// Our count as the rival would state it. Knative says 0 as soon as a revision is inactive, with its last pod
+    /// still there.
+    fn comparable_pods(&self, decision: &Decision) -> u32 {
+        if self.is_knatives() && decision.inactive { 0 } else { decision.desired_pods }
+    }
+
+    /// Compares the latest decision, unless the rival's went by more of the past, or is only half made.
+    pub fn compare(&mut self, rival: RivalDecision) {
+        let is_comparable = self.window_remaining() == Some(Duration::ZERO)
+            && (rival.proxy_mode.is_some() || !self.is_knatives());
+        if let Some(decision) = self.decision.as_ref().filter(|_| is_comparable) {
+            self.agreement.count(decision.t, self.comparable_pods(decision), decision.proxy_mode, rival);
         }
+    }
+
+    /// How we compare with the rival, in sentences. Empty while it has no count.
+    pub fn comparison(&self, rival: RivalDecision) -> Vec<String> {
+        let counts = self.decision.as_ref().map(|it| self.comparable_pods(it)).zip(rival.desired_pods);
+        let name = if self.is_knatives() { "Knative" } else { "the HPA" };
+        counts.map(|counts| self.agreement.describe(name, counts)).unwrap_or_default()
     }
 
     /// The likeliest reason why the load cannot be read.

@@ -38,6 +38,8 @@
         {{- $watched = append $watched (set $own "verbs" (list "get")) -}}
       {{- end -}}
     {{- end -}}
+  {{- else if and $.Values.workloads (eq $resource "horizontalpodautoscalers") -}}
+    {{- $watched = append $watched $rule -}}
   {{- else if and $scales (or $marksPods (ne $resource "pods")) -}}
     {{- $watched = append $watched $rule -}}
   {{- end -}}

@@ -1,5 +1,5 @@
 # What `kubernetes.deployments: true` takes on top of ../base/rbac.yaml. Observing Deployments needs
-# only the first rule; the others are used once one is labelled burstscale/action=scale.
+# only the first two rules; the others are used once one is labelled burstscale/action=scale.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,7 +8,7 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, watch]
-  # To leave alone a Deployment that an HPA already scales.
+  # To compare our count with that of a Deployment's HPA, and to leave that Deployment alone.
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [list, watch]

@@ -167,13 +167,15 @@ impl Engine {
         let is_for_all = !matches!(occasion, Occasion::Waiting(_));
         let (settings, running) = (&self.settings, self.running.as_mut()?);
         running.start_policies(settings, self.start, self.compares_policies);
-        let Running { seen, demand, policies, constraints, .. } = running;
+        let Running { seen, demand, policies, constraints, desired_pods, .. } = running;
+        // Rate limits, panic and tolerances go by the pods, and must not follow another autoscaler's.
+        let own = seen.as_if_scaled_to(*desired_pods);
         let asked = if is_for_all {
-            self.signals.ask(now, settings, seen)
+            self.signals.ask(now, settings, &own)
         } else {
-            self.signals.peek(now, settings, seen)
+            self.signals.peek(now, settings, &own)
         };
-        let seen = &asked.added_to(*seen);
+        let (seen, own) = (&asked.added_to(*seen), asked.added_to(own));
         let load_state = constraints.load_state(now, settings, &self.windows, seen);
         constraints.follow_schedules(now, settings, seen, demand.startup(settings));
         let mut acting: (Recommendation, Count) = Default::default();
@@ -183,10 +185,8 @@ impl Engine {
                 continue;
             }
             // A policy that does not act is not held to pods that it never asked for.
-            let seen = &Observation {
-                ready_pods: seen.ready_pods.min(if acts { u32::MAX } else { it.pods }),
-                ..*seen
-            };
+            let seen =
+                &Observation { ready_pods: own.ready_pods.min(if acts { u32::MAX } else { it.pods }), ..own };
             let input = PolicyInput {
                 now,
                 wall: seen.wall(now),

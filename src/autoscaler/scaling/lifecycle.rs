@@ -72,7 +72,7 @@ impl Lifecycle {
     ) {
         let was_expected = std::mem::replace(&mut self.expected_pods, seen.expected_pods);
         let removed = seen.ready_pods == 0 && seen.expected_pods == Some(0);
-        let woken_by_others = was_expected == Some(0) && seen.expected_pods > Some(0);
+        let woken_by_others = was_expected == Some(0) && seen.expected_pods > Some(0) && !seen.is_observed;
         let wants_pods = count.pods > 0;
 
         self.phase = match self.phase {

@@ -13,6 +13,8 @@ pub struct Observation {
     pub ready_pods: u32,
     /// How many pods exist, are listed or are asked for, where discovery can tell.
     pub expected_pods: Option<u32>,
+    /// Somebody else sets the workload's replicas, so its pods are not those that our decisions would have left.
+    pub is_observed: bool,
     pub pod_source: PodSource,
     pub load_kind: LoadKind,
     pub sample: SampleQuality,
@@ -114,6 +116,7 @@ impl Serialize for Observation {
         entry(&mut map, "probe_failing", self.path.probe_failing)?;
         entry(&mut map, "load_metrics", self.load_kind == LoadKind::Gauge)?;
         entry(&mut map, "listed", self.pod_source == PodSource::Listed)?;
+        entry(&mut map, "observed", self.is_observed)?;
         entry(&mut map, "grant", self.grant)?;
         entry(&mut map, "wall_offset_seconds", self.wall_offset_seconds)?;
         entry(&mut map, "delayed_requests", self.delayed_requests)?;
@@ -127,6 +130,14 @@ impl Observation {
     /// The Unix time of `second`, by the wall clock.
     pub fn wall(&self, second: Second) -> i64 {
         (second + self.wall_offset_seconds).0
+    }
+
+    /// What would be seen if the pods had followed our count at once. Only an observed workload's differ.
+    pub fn as_if_scaled_to(self, desired_pods: Option<u32>) -> Self {
+        match desired_pods.filter(|_| self.is_observed) {
+            Some(pods) => Self { ready_pods: pods, expected_pods: Some(pods), ..self },
+            None => self,
+        }
     }
 
     /// The pods that are asked for, or else those that are known to be there.
@@ -216,6 +227,7 @@ mod tests {
         let all = Observation {
             ready_pods: 2,
             expected_pods: Some(0),
+            is_observed: true,
             pod_source: PodSource::Listed,
             load_kind: LoadKind::Gauge,
             sample: SampleQuality { stale: true, held_requests_unseen: true },
@@ -236,7 +248,7 @@ mod tests {
         let expected = concat!(
             r#"{"ready_pods":2,"stale":true,"held_requests_unseen":true,"expected_pods":0,"unreachable":true,"#,
             r#""no_activator":true,"invalid_settings":true,"bypasses_activator":true,"hears_activators":true,"#,
-            r#""new_leader":true,"probe_failing":true,"load_metrics":true,"listed":true,"grant":0,"#,
+            r#""new_leader":true,"probe_failing":true,"load_metrics":true,"listed":true,"observed":true,"grant":0,"#,
             r#""wall_offset_seconds":-5,"delayed_requests":0,"lost_requests":1,"longest_wait_milliseconds":200}"#,
         );
         assert_eq!(json(all), expected);

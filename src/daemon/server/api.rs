@@ -72,6 +72,7 @@ impl Detail {
             };
         }
         if spec.source.is_a_cluster() {
+            explanation.comparison = status.comparison(revision.rival_decision());
             explanation.warnings.extend(cluster_warnings(&revision.id, &status, registry));
         }
         // A local pod's crash, which the explanation leaves out while other pods stand in for it.

@@ -53,6 +53,9 @@ const SERIES: &[(&str, &str, Read)] = &[
     ("burstscale_knative_compared_total", "Decisions that were compared with Knative's, while it was in charge.", |s| Some(s.knative_compared_total? as f64)),
     ("burstscale_knative_agreed_pods_total", "Those of the compared decisions that had Knative's pod count.", |s| Some(s.knative_agreed_pods_total? as f64)),
     ("burstscale_knative_agreed_mode_total", "Those of the compared decisions that had Knative's mode.", |s| Some(s.knative_agreed_mode_total? as f64)),
+    ("burstscale_hpa_desired_pods", "The pod count that an HPA wants, while it scales an observed workload.", |s| s.hpa_desired_pods.map(f64::from)),
+    ("burstscale_hpa_compared_total", "Decisions that were compared with an HPA's count.", |s| Some(s.hpa_compared_total? as f64)),
+    ("burstscale_hpa_agreed_pods_total", "Those of the compared decisions that had the HPA's count.", |s| Some(s.hpa_agreed_pods_total? as f64)),
 ];
 
 type ReadSignal = fn(&Summary, &SignalCount) -> Option<f64>;

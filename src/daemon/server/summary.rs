@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::autoscaler::scaling::{Cause, SignalCount};
 use crate::autoscaler::time::Second;
-use crate::revision::{Action, Registry, Revision, RevisionId, Source, Spec, Status};
+use crate::revision::{Action, Registry, Revision, RevisionId, RivalDecision, Source, Spec, Status};
 
 /// A revision's series. What is not known is `None`, and never 0.
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,6 +62,12 @@ pub struct Summary {
     pub knative_compared_total: Option<u64>,
     pub knative_agreed_pods_total: Option<u64>,
     pub knative_agreed_mode_total: Option<u64>,
+    pub hpa_desired_pods: Option<u32>,
+    pub hpa_compared_total: Option<u64>,
+    pub hpa_agreed_pods_total: Option<u64>,
+    /// What the HPA's count and ours come to over the compared time.
+    pub hpa_pod_seconds_total: Option<u64>,
+    pub hpa_our_pod_seconds_total: Option<u64>,
     pub window_remaining_seconds: Option<u64>,
     pub signals: Vec<SignalCount>,
     pub leading_signal: Option<Arc<str>>,
@@ -84,8 +90,12 @@ impl Summary {
         let (decision, t) = (status.decision.as_ref(), status.confirmed_at());
         let assessment = decision.and_then(|decision| decision.assessment);
         let observed = decision.and_then(|decision| decision.observed);
-        let knative = revision.knative_decision();
-        let agreement = (spec.source == Source::Knative).then_some(status.agreement);
+        let (rival, is_knatives) = (revision.rival_decision(), spec.source == Source::Knative);
+        let knative = if is_knatives { rival } else { RivalDecision::default() };
+        let agreement = is_knatives.then_some(status.agreement);
+        let hpa_desired_pods = rival.desired_pods.filter(|_| !is_knatives);
+        let with_hpa = Some(status.agreement)
+            .filter(|it| !is_knatives && (hpa_desired_pods.is_some() || it.compared > 0));
         Self {
             id: revision.id.clone(),
             service: spec.service.clone(),
@@ -137,6 +147,11 @@ impl Summary {
             knative_compared_total: agreement.map(|it| it.compared),
             knative_agreed_pods_total: agreement.map(|it| it.on_pods),
             knative_agreed_mode_total: agreement.map(|it| it.on_mode),
+            hpa_desired_pods,
+            hpa_compared_total: with_hpa.map(|it| it.compared),
+            hpa_agreed_pods_total: with_hpa.map(|it| it.on_pods),
+            hpa_pod_seconds_total: with_hpa.map(|it| it.its_pod_seconds),
+            hpa_our_pod_seconds_total: with_hpa.map(|it| it.our_pod_seconds),
             window_remaining_seconds: status.window_remaining().map(|it| it.as_secs()),
             signals: decision.map(|it| it.signals.clone()).unwrap_or_default(),
             leading_signal: decision.and_then(|decision| Some(decision.leading_signal()?.name.clone())),

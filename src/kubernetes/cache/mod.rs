@@ -49,7 +49,10 @@ pub struct Objects {
     pub resources: Vec<Resource>,
     /// No watch writes this: the reconciler merges it from the two above.
     pub workloads: Store<Workload>,
+    /// Indexed by workload. An install that only observes may have no right to them, and then compares nothing.
     pub hpas: Store<Hpa>,
+    /// Whether a workload has ever asked to be scaled or routed.
+    pub is_scaling: bool,
     pub installs: Installs,
     pub services: Store<Service>,
     /// Only our own slices, indexed by workload.
@@ -62,6 +65,7 @@ pub struct Objects {
     pub has_activators: bool,
     /// The problem that was last logged for each resource.
     logged: BTreeMap<String, String>,
+    has_logged_no_hpas: bool,
 }
 
 impl Objects {
@@ -72,6 +76,10 @@ impl Objects {
         workload: &'a Workload,
     ) -> impl Iterator<Item = (&'a Key, &'a EndpointSlice)> {
         self.endpoint_slices.indexed_under(id).filter(|(_, slice)| slice.kind == workload.api.kind)
+    }
+
+    pub fn hpa_of<'a>(&'a self, id: &'a RevisionId, workload: &Workload) -> Option<(&'a Key, &'a Hpa)> {
+        self.hpas.indexed_under(id).find(|(_, hpa)| hpa.kind == workload.api.kind)
     }
 
     /// Whether our slices are known to be as this copy has them.
@@ -125,7 +133,7 @@ impl Objects {
             ("pods", state(&self.pods).max(state(&self.knative_autoscalers))),
             ("configmaps", state(&self.config_maps).max(state(&self.leader_election))),
             ("leases", state(&self.bucket_leases)),
-            ("horizontalpodautoscalers", state(&self.hpas)),
+            ("horizontalpodautoscalers", state(&self.hpas).filter(|_| self.is_scaling)),
             ("services", state(&self.services)),
             ("endpointslices", state(&self.endpoint_slices).max(state(&self.built_in_slices))),
             ("serverlessservices", state(&self.serverless_services)),
@@ -146,6 +154,11 @@ impl Objects {
                 None if self.logged.remove(resource).is_some() => info!(resource, "discovery is fresh again"),
                 _ => {}
             }
+        }
+        if let Some(problem) = self.hpas.problem().filter(|_| !self.is_scaling && self.outage.is_none())
+            && !std::mem::replace(&mut self.has_logged_no_hpas, true)
+        {
+            warn!(problem, "HPAs cannot be watched, so no workload is compared with its HPA");
         }
         let complete = self.pods.has_listed_all()
             && self.autoscalers.has_listed_all()
@@ -173,6 +186,7 @@ impl Cache {
         );
         let objects = Objects {
             endpoint_slices: Store::indexed_by(|it| &it.workload),
+            hpas: Store::indexed_by(|it| &it.workload),
             built_in_slices: Store::indexed_by(|it| &it.service),
             ..Objects::default()
         };

@@ -15,7 +15,7 @@ use crate::kubernetes::last_valid::{LastValid, valid_part};
 use crate::kubernetes::objects::{Pod, PodAutoscaler, RevisionDeployment};
 use crate::kubernetes::store::Key;
 use crate::kubernetes::watch::resource;
-use crate::revision::{Action, Endpoint, KnativeDecision, PodSet, RevisionId, Source, Spec};
+use crate::revision::{Action, Endpoint, PodSet, RevisionId, RivalDecision, Source, Spec};
 
 const CONFIG_VALID: &str = "burstscale_knative_config_valid";
 
@@ -212,7 +212,7 @@ impl Knative {
                     || (is_scaled && !serverless.is_some_and(|it| it.is_on_activators)),
                 unreachable: autoscaler.unreachable,
                 invalid_settings,
-                knative: KnativeDecision { desired_pods: autoscaler.desired_scale, proxy_mode },
+                rival: RivalDecision { desired_pods: autoscaler.desired_scale, proxy_mode },
                 ..counted
             },
             warnings: warnings.collect(),

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 
 use super::pod::sidecar_ports;
-use super::{Kind, MANAGER, Projection, REVISION_LABEL, condition, condition_since, count, strings};
+use super::{Kind, MANAGER, Projection, REVISION_LABEL, condition, condition_since, count, items, strings};
 use crate::autoscaler::time::Second;
 use crate::config::{ACTION_LABEL, DeploymentConfig, Port};
 use crate::kubernetes::store::Key;
@@ -140,6 +140,8 @@ impl Projection for Scalable {
 pub struct Hpa {
     pub kind: String,
     pub workload: String,
+    /// `None` before the HPA has decided, and while it cannot read its metrics.
+    pub desired_replicas: Option<u32>,
 }
 
 impl Kind for Hpa {
@@ -149,6 +151,34 @@ impl Kind for Hpa {
 
     fn slim(object: DynamicObject) -> Option<Self> {
         let target = |key| Some(object.data["spec"]["scaleTargetRef"][key].as_str()?.to_owned());
-        Some(Self { kind: target("kind")?, workload: target("name")? })
+        let status = &object.data["status"];
+        let active = items(&status["conditions"]).find(|it| it["type"] == "ScalingActive");
+        // An HPA is disabled at zero replicas, which is how KEDA leaves an idle workload.
+        let has_decided =
+            active.is_some_and(|it| it["status"] == "True" || it["reason"] == "ScalingDisabled");
+        let desired_replicas = has_decided.then(|| count(&status["desiredReplicas"]).unwrap_or(0));
+        Some(Self { kind: target("kind")?, workload: target("name")?, desired_replicas })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_hpa_that_cannot_decide_has_no_count_and_one_at_zero_has_0() {
+        let desired = |status: &str, reason: &str, replicas: u32| {
+            let condition = json!({"type": "ScalingActive", "status": status, "reason": reason});
+            let object = json!({
+                "metadata": {"name": "web"}, "spec": {"scaleTargetRef": {"kind": "Deployment", "name": "web"}},
+                "status": {"desiredReplicas": replicas, "conditions": [condition]},
+            });
+            Hpa::slim(serde_json::from_value(object).unwrap()).unwrap().desired_replicas
+        };
+        assert_eq!(desired("True", "ValidMetricFound", 4), Some(4));
+        assert_eq!(desired("False", "ScalingDisabled", 0), Some(0));
+        assert_eq!(desired("False", "FailedGetResourceMetric", 0), None);
     }
 }

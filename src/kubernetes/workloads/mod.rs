@@ -97,8 +97,7 @@ pub fn rival(objects: &Objects, id: &RevisionId, workload: &Workload) -> Option<
         );
         return Some(Refusal { reason: RefusalReason::ScaledByOtherInstall, message });
     }
-    let (hpa, _) =
-        objects.hpas.within(&id.namespace).find(|(_, hpa)| hpa.workload == *id.name && hpa.kind == *kind)?;
+    let (hpa, _) = objects.hpa_of(id, workload)?;
     let message = format!(
         "the HorizontalPodAutoscaler {} already scales this {kind}, {advice}, or delete the HPA",
         hpa.name
@@ -194,6 +193,8 @@ pub fn find(objects: &Objects, id: &RevisionId, workload: &Workload, seen: Appea
         hosts.extend([service.clone(), format!("{service}.{}", id.namespace)]);
         hosts
     });
+    let hpa = objects.hpa_of(id, workload).filter(|_| objects.hpas.is_fresh(&id.namespace));
+    pods.rival.desired_pods = hpa.and_then(|(_, hpa)| hpa.desired_replicas);
     pods.no_pod = no_pod(objects, id, workload, &config.spec.settings);
     pods.waking_since = waking_since(objects, id, workload, &config.spec.settings);
     let is_new = (seen == Appearance::JustNow || pods.waking_since.is_some())

@@ -241,10 +241,15 @@ async fn an_upgrade_keeps_the_feeds_certificate() {
 #[test]
 #[ignore = "needs helm"]
 fn the_rights_follow_the_values() {
-    assert_eq!(rights(json!({})), ["* list deployments", "* list pods"]);
+    assert_eq!(rights(json!({})), ["* list deployments", "* list horizontalpodautoscalers", "* list pods"]);
     assert_eq!(
         rights(json!({"workloads": ["rollouts.argoproj.io"], "namespaces": ["shop"]})),
-        ["shop get rollouts/scale", "shop list pods", "shop list rollouts"]
+        [
+            "shop get rollouts/scale",
+            "shop list horizontalpodautoscalers",
+            "shop list pods",
+            "shop list rollouts"
+        ]
     );
     assert_eq!(
         rights(

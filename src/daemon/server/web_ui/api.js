@@ -15,7 +15,7 @@
  *   description: string}} Incident
  * @typedef {Summary & {now: number, history: Point[], incidents: Incident[], pods: Pod[],
  *   changes: {t: number, change: string}[], settings: {name: string, value: unknown, source: string}[],
- *   explanation: {warnings: string[], sum: ?string, cause: ?string, remedies: string[], count: string[]}}} Detail
+ *   explanation: {warnings: string[], sum: ?string, cause: ?string, remedies: string[], count: string[], comparison: string[]}}} Detail
  * @typedef {{now: number, reload_error: ?string, discovery_error: ?string, refused_count: number,
  *   refused_workloads: (RevisionId & {message: string})[]}} Overview
  *
