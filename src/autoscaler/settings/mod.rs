@@ -13,6 +13,7 @@ mod fields;
 mod load_metrics;
 mod membership;
 mod preset;
+mod quantity;
 mod range;
 mod redaction;
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use entries::Settings;
 pub use load_metrics::LoadMetrics;
 pub use membership::Membership;
 pub use preset::Preset;
+pub use quantity::quantity;
 pub use range::DurationRange;
 pub use redaction::{redact, redact_urls};
 pub use rules::{
@@ -41,7 +43,7 @@ pub use rules::{
 };
 pub use schedule::Schedule;
 pub use selector::{Labels, Selector};
-pub use signal::{Combine, PROMETHEUS_URL, PodMetric, Query, Signal, SignalSource};
+pub use signal::{Combine, PROMETHEUS_URL, PodMetric, Query, Resource, ResourceMetric, Signal, SignalSource};
 pub use spelling::{UnknownKey, nearest};
 pub use values::{Aggregation, BurstCapacity, Metric, Pause, PolicyName};
 
@@ -59,6 +61,10 @@ impl Settings {
     /// Whether a signal can ask for pods while there are none.
     pub fn has_query(&self) -> bool {
         self.signals.iter().any(Signal::is_query)
+    }
+
+    pub fn has_resource_signal(&self) -> bool {
+        self.signals.iter().any(Signal::is_resource)
     }
 
     /// The pods that a new revision starts with.

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::fields::Fields;
 use super::rules::{self, Invalid, Rule};
-use super::{Declared, Selector};
+use super::{Declared, Selector, quantity};
 use crate::autoscaler::time::as_seconds;
 
 const MAX_SIGNALS: usize = 16;
@@ -16,9 +16,16 @@ const MAX_QUERY_BYTES: usize = 4096;
 /// By default a query is asked as often as decisions are made.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 
-const COMMON_KEYS: [&str; 4] = ["name", "target", "window", "if-absent"];
+/// The HPA's own.
+const DEFAULT_RESOURCE_TOLERANCE: f64 = 0.1;
+
+const COMMON_KEYS: [&str; 6] =
+    ["name", "target", "window", "tolerance", "scale-down-tolerance", "fallback-pods"];
+/// For a metric or a query.
+const VALUE_KEYS: [&str; 3] = ["if-absent", "if-nan", "activation-threshold"];
 const METRIC_KEYS: [&str; 5] = ["metric", "rate", "combine", "port", "path"];
-const QUERY_KEYS: [&str; 3] = ["query", "prometheus", "interval"];
+const QUERY_KEYS: [&str; 4] = ["query", "prometheus", "interval", "per-pod"];
+const RESOURCE_KEYS: [&str; 2] = ["resource", "container"];
 
 const NAME: Rule<Arc<str>> = Rule {
     allowed: "a name of up to 63 letters, digits, dashes, dots, colons and underscores",
@@ -31,6 +38,38 @@ const NAME: Rule<Arc<str>> = Rule {
 const TARGET: Rule<f64> = Rule {
     allowed: "how much of the signal one pod carries: a number from 1e-9 to 1e20",
     parse: |text| (rules::NUMBER.parse)(text).filter(|n| (1e-9..=1e20).contains(n)),
+};
+
+const CPU_TARGET: Rule<f64> = Rule {
+    allowed: "a percentage of the request, such as 70%, or the CPU of one pod from 1m up, such as 500m",
+    parse: |text| resource_target(text, 1e-3),
+};
+
+const MEMORY_TARGET: Rule<f64> = Rule {
+    allowed: "a percentage of the request, such as 70%, or the memory of one pod from 1Ki up, such as 512Mi",
+    parse: |text| resource_target(text, 1024.0),
+};
+
+fn resource_target(text: &str, min_quantity: f64) -> Option<f64> {
+    let (target, min) = match text.strip_suffix('%') {
+        Some(percent) => ((rules::NUMBER.parse)(percent.trim_end())?, 1.0),
+        None => (quantity(text)?, min_quantity),
+    };
+    (min..=1e20).contains(&target).then_some(target)
+}
+
+const RESOURCE: Rule<Resource> = Rule { allowed: "cpu or memory", parse: |text| text.parse().ok() };
+
+const CONTAINER: Rule<Arc<str>> = Rule { allowed: "a container's name", parse: NAME.parse };
+
+const TOLERANCE: Rule<f64> = Rule {
+    allowed: "a fraction from 0 to 10, such as 0.1",
+    parse: |text| (VALUE.parse)(text).filter(|&fraction| fraction <= 10.0),
+};
+
+const FALLBACK_PODS: Rule<u32> = Rule {
+    allowed: "a whole number of pods, at least 1",
+    parse: |text| (rules::COUNT.parse)(text).filter(|&pods| pods > 0),
 };
 
 const VALUE: Rule<f64> = Rule {
@@ -83,6 +122,21 @@ pub struct Signal {
     pub stable_window: Duration,
     #[serde(rename = "panic_window_seconds", serialize_with = "as_seconds")]
     pub panic_window: Duration,
+    /// By what fraction the total may exceed what the present pods carry, before the count rises.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tolerance: f64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scale_down_tolerance: f64,
+    /// The signal wakes a revision, and keeps its last pod, only above this value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub activation_threshold: f64,
+    /// The least count once the signal has been stale for its stable window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback_pods: Option<u32>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -90,6 +144,27 @@ pub struct Signal {
 pub enum SignalSource {
     Metric(PodMetric),
     Query(Query),
+    Resource(ResourceMetric),
+}
+
+/// The pods' usage, from Kubernetes' metrics API.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ResourceMetric {
+    pub resource: Resource,
+    /// `None` for all containers but our sidecar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<Arc<str>>,
+    /// The target is a percentage of the request. Otherwise it is in cores or bytes.
+    #[serde(rename = "percent")]
+    pub is_percent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::EnumString, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Resource {
+    Cpu,
+    Memory,
 }
 
 /// A metric that is scraped from each pod.
@@ -107,6 +182,8 @@ pub struct PodMetric {
     /// A pod's value while its metrics response has no such series.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_absent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub if_nan: Option<f64>,
 }
 
 /// How one pod's series are joined.
@@ -128,14 +205,31 @@ pub struct Query {
     pub prometheus: Option<String>,
     #[serde(rename = "interval_seconds", serialize_with = "as_seconds")]
     pub interval: Duration,
+    /// The answer is no total, but a value that each pod has, such as a latency.
+    #[serde(skip_serializing_if = "is_default")]
+    pub per_pod: bool,
     /// The total while the answer is empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub if_absent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub if_nan: Option<f64>,
 }
 
 impl Signal {
     pub fn is_query(&self) -> bool {
         matches!(self.source, SignalSource::Query(_))
+    }
+
+    pub fn is_resource(&self) -> bool {
+        matches!(self.source, SignalSource::Resource(_))
+    }
+
+    /// Whether pods that each have this much of the signal are close enough to the target for their count to stay.
+    pub fn tolerates(&self, per_pod: f64) -> bool {
+        // Without the margin, float noise would decide a value that is exactly at a bound.
+        let margin = if self.tolerance + self.scale_down_tolerance > 0.0 { 1e-9 } else { 0.0 };
+        (-self.scale_down_tolerance - margin..=self.tolerance + margin)
+            .contains(&(per_pod / self.target - 1.0))
     }
 
     /// Reads the annotation's YAML. `panic_window` gives the panic window that goes with a stable one.
@@ -146,7 +240,7 @@ impl Signal {
         stable_window: Duration,
         panic_window: impl Fn(Duration) -> Duration,
     ) -> Result<Vec<Self>, Invalid> {
-        let keys = [&COMMON_KEYS[..], &METRIC_KEYS, &QUERY_KEYS].concat();
+        let keys = [&COMMON_KEYS[..], &VALUE_KEYS, &METRIC_KEYS, &QUERY_KEYS, &RESOURCE_KEYS].concat();
         let mut signals = Vec::<Self>::new();
         for fields in Fields::list(key, text, &keys, MAX_SIGNALS)? {
             let name = fields.require("name", NAME)?;
@@ -154,12 +248,25 @@ impl Signal {
                 return Err(fields.invalid("name", "a name that no other signal of the revision has"));
             }
             let stable_window = fields.get("window", rules::WINDOW)?.unwrap_or(stable_window);
+            let source = source(&fields, declared)?;
+            let (target, default_tolerance) = match &source {
+                SignalSource::Resource(metric) if metric.resource == Resource::Cpu => {
+                    (CPU_TARGET, DEFAULT_RESOURCE_TOLERANCE)
+                }
+                SignalSource::Resource(_) => (MEMORY_TARGET, DEFAULT_RESOURCE_TOLERANCE),
+                SignalSource::Metric(_) | SignalSource::Query(_) => (TARGET, 0.0),
+            };
+            let tolerance = fields.get("tolerance", TOLERANCE)?.unwrap_or(default_tolerance);
             signals.push(Self {
                 name,
-                source: source(&fields, declared)?,
-                target: fields.require("target", TARGET)?,
+                source,
+                target: fields.require("target", target)?,
                 stable_window,
                 panic_window: panic_window(stable_window),
+                tolerance,
+                scale_down_tolerance: fields.get("scale-down-tolerance", TOLERANCE)?.unwrap_or(tolerance),
+                activation_threshold: fields.get("activation-threshold", VALUE)?.unwrap_or(0.0),
+                fallback_pods: fields.get("fallback-pods", FALLBACK_PODS)?,
             });
         }
         Ok(signals)
@@ -171,7 +278,15 @@ fn source(fields: &Fields, declared: Option<&Declared>) -> Result<SignalSource, 
         let is_set = |key: &&&str| fields.get(key, TEXT) != Ok(None);
         keys.iter().find(is_set).map_or(Ok(()), |key| Err(fields.invalid(key, allowed)))
     };
-    let if_absent = fields.get("if-absent", VALUE)?;
+    if let Some(resource) = fields.get("resource", RESOURCE)? {
+        let others = [&METRIC_KEYS[..], &QUERY_KEYS, &VALUE_KEYS].concat();
+        refuse(&others, "no such key beside resource; it is for a query or a pod's metric")?;
+        let is_percent = fields.get("target", TEXT)?.is_some_and(|target| target.ends_with('%'));
+        let container = fields.get("container", CONTAINER)?;
+        return Ok(SignalSource::Resource(ResourceMetric { resource, container, is_percent }));
+    }
+    refuse(&RESOURCE_KEYS, "no such key without resource")?;
+    let (if_absent, if_nan) = (fields.get("if-absent", VALUE)?, fields.get("if-nan", VALUE)?);
     if let Some(query) = fields.get("query", TEXT)? {
         refuse(&METRIC_KEYS, "no such key beside query; it is for a pod's metric")?;
         if !(1..=MAX_QUERY_BYTES).contains(&query.len()) {
@@ -183,10 +298,12 @@ fn source(fields: &Fields, declared: Option<&Declared>) -> Result<SignalSource, 
             return Err(fields.invalid("prometheus", allowed));
         }
         let interval = fields.get("interval", INTERVAL)?.unwrap_or(DEFAULT_INTERVAL);
-        return Ok(SignalSource::Query(Query { query, prometheus, interval, if_absent }));
+        let per_pod = fields.get("per-pod", rules::BOOLEAN)?.unwrap_or(false);
+        return Ok(SignalSource::Query(Query { query, prometheus, interval, per_pod, if_absent, if_nan }));
     }
     let metric = fields.get("metric", TEXT)?;
-    let metric = metric.ok_or_else(|| fields.invalid("metric", "a metric of the pods, or else a query"))?;
+    let metric = metric
+        .ok_or_else(|| fields.invalid("metric", "a metric of the pods, or else a query or a resource"))?;
     refuse(&QUERY_KEYS, "no such key beside metric; it is for a query")?;
     Ok(SignalSource::Metric(PodMetric {
         selector: Selector::parse(&metric).map_err(|expected| fields.invalid("metric", expected))?,
@@ -195,6 +312,7 @@ fn source(fields: &Fields, declared: Option<&Declared>) -> Result<SignalSource, 
         port: fields.get("port", PORT)?,
         path: fields.get("path", PATH)?,
         if_absent,
+        if_nan,
     }))
 }
 
@@ -235,6 +353,19 @@ mod tests {
     }
 
     #[test]
+    fn a_resource_has_a_percentage_or_a_quantity_and_the_hpas_tolerance() {
+        let yaml = "- {name: a, resource: cpu, target: 70%}\n\
+                    - {name: b, resource: memory, target: 1Ki, container: app, scale-down-tolerance: 0}";
+        let expected = json!([
+            {"name": "a", "resource": "cpu", "percent": true, "target": 70.0, "stable_window_seconds": 30,
+             "panic_window_seconds": 3, "tolerance": 0.1, "scale_down_tolerance": 0.1},
+            {"name": "b", "resource": "memory", "container": "app", "percent": false, "target": 1024.0,
+             "stable_window_seconds": 30, "panic_window_seconds": 3, "tolerance": 0.1},
+        ]);
+        assert_eq!(json!(resolve(yaml, None).unwrap())["signals"], expected);
+    }
+
+    #[test]
     fn a_bad_signal_is_refused_with_its_key_and_cause() {
         let long = format!("{{name: a, target: 1, query: {}}}", "x".repeat(MAX_QUERY_BYTES + 1));
         for (yaml, key, cause) in [
@@ -250,6 +381,14 @@ mod tests {
             ("{name: a, metric: m, if-absent: -1, target: 1}", "[0].if-absent", "from 0"),
             ("{name: a, query: q, token-file: token, target: 1}", "[0]", "one of the keys"),
             ("[{name: a, metric: m, target: 1}, {name: a}]", "[1].name", "no other"),
+            ("{name: a, resource: gpu, target: 1}", "[0].resource", "cpu or memory"),
+            ("{name: a, resource: cpu, target: 0%}", "[0].target", "such as 70%"),
+            ("{name: a, resource: memory, target: 500m}", "[0].target", "such as 512Mi"),
+            ("{name: a, resource: cpu, target: 1, if-nan: 0}", "[0].if-nan", "beside resource"),
+            ("{name: a, query: q, target: 70%}", "[0].target", "a number"),
+            ("{name: a, query: q, target: 1, container: app}", "[0].container", "without resource"),
+            ("{name: a, query: q, target: 1, tolerance: 10%}", "[0].tolerance", "such as 0.1"),
+            ("{name: a, query: q, target: 1, fallback-pods: 0}", "[0].fallback-pods", "at least 1"),
             (&long, "[0].query", "4096"),
             (&format!("[{}]", "{},".repeat(17)), "", "at most 16"),
         ] {

@@ -80,7 +80,7 @@ impl SignalSources {
                 (None, SignalSource::Query(query)) => {
                     State { poller: Some(Poller::start(client, spec, query)), ..State::default() }
                 }
-                (None, SignalSource::Metric(_)) => State::default(),
+                (None, SignalSource::Metric(_) | SignalSource::Resource(_)) => State::default(),
             });
         }
     }
