@@ -56,13 +56,17 @@ pub fn run(args: &Args) -> Result<(), Exit> {
     Ok(io::stdout().write_all(manifests.as_bytes())?)
 }
 
-fn rewrite(args: &Args) -> Result<String> {
-    let mut files = Vec::new();
-    for path in &args.files {
+/// Gives each file's name and text.
+pub(super) fn read_files(paths: &[PathBuf]) -> Result<Vec<(String, String)>> {
+    let read = |path: &PathBuf| {
         let name = path.display().to_string();
-        let text = read_text(path).with_context(|| name.clone())?;
-        files.push((name, text));
-    }
+        read_text(path).with_context(|| name.clone()).map(|text| (name, text))
+    };
+    paths.iter().map(read).collect()
+}
+
+fn rewrite(args: &Args) -> Result<String> {
+    let files = read_files(&args.files)?;
     let change = args.image.clone().map_or(Change::Remove, |image| {
         let (overflow, port) = (args.overflow.clone(), args.port.clone());
         let Args { container_concurrency, access_log, .. } = *args;

@@ -7,6 +7,7 @@ mod check;
 mod completions;
 mod demo;
 mod example_app;
+mod import;
 mod incidents;
 mod inject;
 mod knative;
@@ -53,6 +54,7 @@ enum Command {
     Demo(demo::Args),
     Check(check::Args),
     Inject(inject::Args),
+    Import(import::Args),
     Status(status::Args),
     Knative(knative::Args),
     Replay(replay::Args),
@@ -97,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Inject(args) => inject::run(&args),
+        Command::Import(args) => import::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Knative(args) => knative::run(&args),
         Command::Replay(args) => replay::run(&args),

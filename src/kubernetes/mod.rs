@@ -6,10 +6,12 @@
 mod backoff;
 mod cache;
 mod departed;
+mod documents;
 #[cfg(test)]
 mod fault_simulation;
 mod fence;
 mod found;
+pub mod import;
 pub mod inject;
 pub mod knative;
 mod last_valid;

@@ -52,8 +52,10 @@ const CONFIG_LAYERS: [&str; 18] = [
 ];
 
 /// The same, for the parts of `src/kubernetes`.
-const KUBERNETES_LAYERS: [&str; 17] = [
+const KUBERNETES_LAYERS: [&str; 19] = [
+    "import",
     "inject",
+    "documents",
     "fault_simulation",
     "reconciler",
     "knative",

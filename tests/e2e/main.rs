@@ -19,6 +19,7 @@ mod conformance;
 mod dashboards;
 mod demo;
 mod faults;
+mod import;
 mod inject;
 mod install;
 mod interface;

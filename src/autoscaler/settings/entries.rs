@@ -77,7 +77,7 @@ settings! {
 
     max_scale_up_rate: f64 = Entry::new(rules::RATE).cluster_key("max-scale-up-rate").default("1000");
 
-    max_scale_down_rate: f64 = Entry::new(rules::RATE).cluster_key("max-scale-down-rate").default("2");
+    max_scale_down_rate: f64 = Entry::new(rules::RATE).own("max-scale-down-rate").also_cluster_key().default("2");
 
     #[serde(rename = "scale_down_delay_seconds", serialize_with = "as_seconds")]
     scale_down_delay: Duration = Entry::new(rules::WHOLE_UP_TO_AN_HOUR)

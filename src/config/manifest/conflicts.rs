@@ -1,6 +1,6 @@
-//! Workloads that burstscale is told to scale, and will refuse to.
+//! Workloads that another autoscaler has, or that burstscale is told to scale and will not.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tracing::warn;
 
@@ -38,6 +38,24 @@ pub fn warn_of(objects: &[Object]) {
                 workload.kind_name().escape_debug(),
             );
         }
+    }
+}
+
+/// Points to `import`, if an HPA or ScaledObject has a workload that burstscale knows nothing of.
+pub fn warn_of_unimported(objects: &[Object]) {
+    let labelled = objects.iter().filter(|object| !object.at("metadata.labels")[ACTION_LABEL].is_null());
+    let labelled: HashSet<_> = labelled.map(|workload| (workload.namespace(), workload.name())).collect();
+    let is_imported = |scaler: &Object| {
+        let target = scaler.at("spec.scaleTargetRef.name").as_str().unwrap_or_default();
+        [scaler.namespace(), None].into_iter().any(|namespace| labelled.contains(&(namespace, target)))
+    };
+    if let Some(scaler) = objects.iter().find(|it| it.kind == Kind::Autoscaler && !is_imported(it)) {
+        warn!(
+            "{}: the bounds and targets of a {} do not count here; `burstscale import` turns them into its \
+             workload's annotations",
+            scaler.place,
+            scaler.kind_name(),
+        );
     }
 }
 

@@ -30,6 +30,7 @@ pub fn read(paths: &[PathBuf], config: Option<&Config>) -> Result<Vec<ResolvedRe
         objects.extend(Object::all_in(path).with_context(|| path.display().to_string())?);
     }
     warn_of_skipped(&objects);
+    conflicts::warn_of_unimported(&objects);
     let in_manifests = daemon_config::read_all(&objects)?;
     let config = config.or(in_manifests.first());
     let cluster_wide = ClusterWide::read(&objects, config.map(|it| it.cluster.clone()))?;

@@ -1,24 +1,21 @@
 //! Manifests in which Deployments get the sidecar and their Services are led to it, or the reverse.
 
-mod documents;
-mod live;
 mod pod;
 mod readiness;
 mod services;
-mod tree;
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use tracing::{info, warn};
 
 use crate::config::{ACTION_LABEL, Port, SERVICE_ANNOTATION};
+use crate::kubernetes::documents::tree::{describe, items_mut, name, namespace, put};
+use crate::kubernetes::documents::{self, Document, live};
 use crate::kubernetes::objects::is_tcp;
-use documents::Document;
 use pod::AppPort;
 use services::Links;
-use tree::{items_mut, name, namespace, put};
 
 pub struct Options {
     pub image: String,
@@ -45,18 +42,13 @@ type Edits = Vec<(usize, Value)>;
 
 /// Gives all the objects of `files`, each a name and a text, as YAML. If `only` has names, no other Deployment changes.
 pub fn rewrite(files: &[(String, String)], only: &[String], change: &Change) -> Result<String> {
-    let mut documents = Vec::new();
-    for (name, text) in files {
-        documents.extend(Document::all_in(text).with_context(|| name.clone())?);
-    }
+    let documents = Document::read(files)?;
     let input = Input::new(documents.iter().map(|document| &document.object).collect());
     let mut edits = input.edits(only, change)?;
     let mut out = String::new();
     for (index, document) in documents.iter().enumerate() {
         match edits.remove(&index) {
-            Some(edited) => live::steps(&document.object, edited)
-                .iter()
-                .try_for_each(|step| document.print(step, &mut out))?,
+            Some(edited) => document.print_edited(edited, &mut out)?,
             None => document.print(&document.object, &mut out)?,
         }
     }
@@ -75,17 +67,7 @@ struct Input<'a> {
 
 impl<'a> Input<'a> {
     fn new(objects: Vec<&'a Value>) -> Self {
-        // Of an object that comes twice, the later one is what an apply leaves.
-        let id =
-            |object: &'a Value| (&object["apiVersion"], &object["kind"], namespace(object), name(object));
-        let last: HashMap<_, _> =
-            objects.iter().enumerate().map(|(index, object)| (id(object), index)).collect();
-        let current = objects
-            .iter()
-            .copied()
-            .enumerate()
-            .filter(|(index, object)| last.get(&id(object)) == Some(index));
-        let current = Vec::from_iter(current);
+        let current = documents::current(&objects);
         let (mut deployments, mut scalers, mut selectorless) = (Vec::new(), HashMap::new(), HashSet::new());
         for &(index, object) in &current {
             let target = &object["spec"]["scaleTargetRef"];
@@ -233,10 +215,4 @@ impl<'a> Input<'a> {
             self.links.services_of(index).iter().map(|&service| (service, self.objects[service].clone()));
         Ok(services.chain([(index, deployment)]).collect())
     }
-}
-
-fn describe(object: &Value) -> String {
-    let path = namespace(object)
-        .map_or_else(|| name(object).to_owned(), |namespace| format!("{namespace}/{}", name(object)));
-    format!("the {} {path:?}", object["kind"].as_str().unwrap_or_default().escape_debug())
 }

@@ -11,8 +11,8 @@ use tracing::info;
 
 use super::Options;
 use super::readiness::Readiness;
-use super::tree::{at, items_mut, name, namespace, put, take};
 use crate::config::{ACTION_LABEL, PASSIVE_PATH, SERVICE_ANNOTATION, STATS_PORT, words};
+use crate::kubernetes::documents::tree::{at, items_mut, name, namespace, put, take};
 use crate::kubernetes::objects::{is_tcp, items, lasting_containers};
 
 const SIDECAR: &str = "burstscale";

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::tree::{at, name, namespace};
 use crate::config::{Port, SERVICE_ANNOTATION};
+use crate::kubernetes::documents::tree::{at, name, namespace};
 use crate::kubernetes::objects::{is_tcp, items};
 
 const POD_LABELS: [&str; 4] = ["spec", "template", "metadata", "labels"];

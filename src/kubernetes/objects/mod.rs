@@ -76,7 +76,7 @@ pub fn lasting_containers(spec: &Value) -> impl Iterator<Item = &Value> {
     items(&spec["containers"]).chain(init)
 }
 
-fn strings(map: &Value) -> BTreeMap<String, String> {
+pub fn strings(map: &Value) -> BTreeMap<String, String> {
     let entries = map.as_object().into_iter().flatten();
     entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
 }

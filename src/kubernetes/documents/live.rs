@@ -43,7 +43,7 @@ fn count(number: &Value) -> u64 {
 
 /// The objects to apply, in turn, for `before` to become `after`. kubectl deletes only a field that it has applied,
 /// so an object that loses any other field is first applied as it is.
-pub fn steps(before: &Value, mut after: Value) -> Vec<Value> {
+pub(super) fn steps(before: &Value, mut after: Value) -> Vec<Value> {
     if !is_live(before) {
         return vec![after];
     }

@@ -1,11 +1,17 @@
 //! YAML documents as kubectl reads them. One that does not change is printed as it was written.
 
+pub mod live;
+pub mod tree;
+
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::config::{Dialect, unlist, yaml_documents_in};
+use tree::{name, namespace};
 
 pub struct Document<'a> {
     /// The text that holds `object` and nothing else. An item of a list has none.
@@ -15,7 +21,16 @@ pub struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn all_in(stream: &'a str) -> Result<Vec<Self>> {
+    /// Reads `files`, each a name and a text.
+    pub fn read(files: &'a [(String, String)]) -> Result<Vec<Self>> {
+        let mut documents = Vec::new();
+        for (name, text) in files {
+            documents.extend(Self::all_in(text).with_context(|| name.clone())?);
+        }
+        Ok(documents)
+    }
+
+    fn all_in(stream: &'a str) -> Result<Vec<Self>> {
         let (mut documents, mut line) = (Vec::new(), 1);
         for text in split(stream) {
             let place = || format!("in the document that starts at line {line}");
@@ -33,6 +48,11 @@ impl<'a> Document<'a> {
         Ok(documents)
     }
 
+    /// Appends to `out` what must be applied for the document's object to become `edited`.
+    pub fn print_edited(&self, edited: Value, out: &mut String) -> Result<()> {
+        live::steps(&self.object, edited).iter().try_for_each(|step| self.print(step, out))
+    }
+
     /// Appends the document to `out`, with `object` in place of its own.
     pub fn print(&self, object: &Value, out: &mut String) -> Result<()> {
         let text = match self.text {
@@ -42,7 +62,8 @@ impl<'a> Document<'a> {
                 let is_comment = |line: &&str| line.starts_with('#') || line.trim().is_empty();
                 let comments = text.unwrap_or_default().split_inclusive('\n').take_while(is_comment);
                 let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
-                (String::from_iter(comments) + &serde_saphyr::to_string_with_options(object, options)?).into()
+                let yaml = serde_saphyr::to_string_with_options(&Readable(object), options)?;
+                (String::from_iter(comments) + &yaml).into()
             }
         };
         // Without a marker, kubectl would take a stream that starts with a brace for JSON throughout.
@@ -52,6 +73,36 @@ impl<'a> Document<'a> {
         }
         Ok(())
     }
+}
+
+/// Prints the YAML that our annotations hold as a block, so that it can be read and edited.
+struct Readable<'a>(&'a Value);
+
+impl Serialize for Readable<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        enum Entry<'a> {
+            Block(serde_saphyr::LitStr<'a>),
+            Other(Readable<'a>),
+        }
+        let Value::Object(entries) = self.0 else { return self.0.serialize(serializer) };
+        let is_block = |text: &str| text.starts_with("- ") && text.ends_with("}\n") && text.is_ascii();
+        serializer.collect_map(entries.iter().map(|(key, value)| match value.as_str() {
+            Some(text) if key.starts_with("burstscale/") && is_block(text) => {
+                (key, Entry::Block(serde_saphyr::LitStr(text)))
+            }
+            _ => (key, Entry::Other(Readable(value))),
+        }))
+    }
+}
+
+/// The objects with their indexes. Of an object that comes twice, only the later one is what an apply leaves.
+pub fn current<'a>(objects: &[&'a Value]) -> Vec<(usize, &'a Value)> {
+    let id = |object: &'a Value| (&object["apiVersion"], &object["kind"], namespace(object), name(object));
+    let all = || objects.iter().copied().enumerate();
+    let last: HashMap<_, _> = all().map(|(index, object)| (id(object), index)).collect();
+    all().filter(|(index, object)| last.get(&id(object)) == Some(index)).collect()
 }
 
 /// Cuts a stream at each `---`, which YAML allows at the start of a line for nothing else.

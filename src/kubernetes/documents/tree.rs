@@ -45,3 +45,9 @@ pub fn name(object: &Value) -> &str {
 pub fn namespace(object: &Value) -> Option<&str> {
     object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
 }
+
+pub fn describe(object: &Value) -> String {
+    let path = namespace(object)
+        .map_or_else(|| name(object).to_owned(), |namespace| format!("{namespace}/{}", name(object)));
+    format!("the {} {path:?}", object["kind"].as_str().unwrap_or_default().escape_debug())
+}
