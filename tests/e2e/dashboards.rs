@@ -105,6 +105,7 @@ fn interpolate(query: &str) -> String {
 /// The series that the daemon exports only in a cluster, or for a revision that is in trouble with its signals.
 const CLUSTER_PAGE: &str = r#"burstscale_knative_desired_pods{namespace="shop",revision="checkout"} 4
 burstscale_knative_proxy_mode{namespace="shop",revision="checkout"} 1
+burstscale_hpa_desired_pods{namespace="shop",revision="checkout"} 4
 burstscale_refused{namespace="shop",revision="llm",reason="scaled_by_hpa"} 1
 burstscale_paused{namespace="shop",revision="llm"} 1
 burstscale_signal_load{namespace="shop",revision="checkout",signal="backlog"} 250

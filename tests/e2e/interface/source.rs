@@ -6,7 +6,10 @@ use super::Lines;
 use crate::support::project_file;
 
 /// The labels of series that have no sample without a cluster.
-const CLUSTER_LABELS: [(&str, &str); 6] = [
+const CLUSTER_LABELS: [(&str, &str); 9] = [
+    ("burstscale_hpa_agreed_pods_total", ""),
+    ("burstscale_hpa_compared_total", ""),
+    ("burstscale_hpa_desired_pods", ""),
     ("burstscale_knative_agreed_mode_total", ""),
     ("burstscale_knative_agreed_pods_total", ""),
     ("burstscale_knative_compared_total", ""),
