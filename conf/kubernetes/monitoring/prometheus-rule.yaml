@@ -295,9 +295,11 @@ spec:
             runbook_url: docs/guides/runbooks.md#revisionrequestpathflapping
 
         - alert: RevisionPanicNotEnding
+          # A worker has no load, and its panic goes on for as long as its backlog grows.
           expr: |
             max by (cluster, namespace, revision) (
               burstscale_panic_mode == 1
+              unless on (cluster, namespace, revision) burstscale_revision_info{metric="signals"}
               unless burstscale_panic_after_start == 1
               unless burstscale_stale == 1
             )
@@ -376,6 +378,32 @@ spec:
               {{ $labels.namespace }}/{{ $labels.revision }}. Its desired pods do not fall, and no alert about
               its load can fire.
             runbook_url: docs/guides/runbooks.md#revisiondatastale
+
+        - alert: RevisionPodsUnmet
+          # ExcessBurstCapacityNegative and RevisionOverBudget tell of the shortages that are left out.
+          expr: |
+            min by (cluster, namespace, revision) (
+              burstscale_unmet_pods > 0
+              and ignoring (signal, cause) (burstscale_signal_leading == 1 or burstscale_shortage_cause)
+              unless ignoring (cause) burstscale_negative_ebc_cause{cause=~"at_max_scale|over_budget|paused|overloaded"}
+              unless ignoring (budget) burstscale_budget_denied_pods > 0
+            )
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: A signal keeps asking for more pods than its revision may have.
+            description: >-
+              {{ $of := printf "{cluster=%q,namespace=%q,revision=%q}" $labels.cluster $labels.namespace $labels.revision -}}
+              {{ $labels.namespace }}/{{ $labels.revision }}{{ with $labels.cluster }} in {{ . }}{{ end }} is short of
+              {{ $value }} pod{{ if ne $value 1.0 }}s{{ end }}.
+              {{- range query (print "topk(1, min by (signal) (burstscale_signal_pods" $of "))") }}
+              {{- $needed := .Value }} The signal {{ .Labels.signal }} asks for {{ $needed }}.
+              {{- if query (print "burstscale_paused" $of " == 1") }} End its pause.{{ end }}
+              {{- range query (print "min(burstscale_max_scale" $of ") < " $needed) }} Raise max-scale from {{ .Value }} to {{ $needed }}.{{ end }}
+              {{- range query (print "min(burstscale_schedule_max_scale" $of ") < " $needed) }} Raise the schedule's max-scale from {{ .Value }} to {{ $needed }}.{{ end }}
+              {{- end }}
+            runbook_url: docs/guides/runbooks.md#revisionpodsunmet
 
         - alert: RevisionSignalStale
           expr: |
