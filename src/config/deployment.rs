@@ -13,6 +13,7 @@ use crate::revision::{Endpoint, LoadSource, Source, Spec};
 
 pub const ACTION_LABEL: &str = "burstscale/action";
 pub const SERVICE_ANNOTATION: &str = "burstscale/service";
+pub const MEASURE_LOAD: &str = "burstscale/measure-load";
 /// The name of the port at which a queue-proxy, or our sidecar, serves its stats.
 pub const STATS_PORT: &str = "http-autometric";
 /// Words in the names of the ports that a worker may declare.

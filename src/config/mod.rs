@@ -22,7 +22,9 @@ mod table;
 mod tls;
 
 pub use activators::{ActivatorsConfig, Token};
-pub use deployment::{ACTION_LABEL, DeploymentConfig, PORT, Port, SERVICE_ANNOTATION, STATS_PORT};
+pub use deployment::{
+    ACTION_LABEL, DeploymentConfig, MEASURE_LOAD, PORT, Port, SERVICE_ANNOTATION, STATS_PORT,
+};
 pub use kubernetes::{KNATIVE_NAMESPACE, KubernetesConfig, ResourceName, StandIn};
 pub use local::{LocalConfig, OnDisconnect, Program, ServerConfig};
 pub use outline::Outline;

@@ -147,12 +147,13 @@ impl Spec {
         })
     }
 
-    /// Whether the revision takes no requests and a query can wake it, or it has only schedules to go by, so that it
+    /// Whether the revision takes no requests and a query can wake it, or only schedules ask for its pods, so that it
     /// needs no activator to go to zero.
     pub fn is_woken_by_a_query(&self) -> bool {
         let takes_requests =
             self.load_source != LoadSource::Unmeasured || self.hosts.is_some() || self.seems_to_serve;
-        let has_only_schedules = self.settings.signals.is_empty() && !self.settings.schedules.is_empty();
+        let Settings { signals, schedules, .. } = &self.settings;
+        let has_only_schedules = signals.is_empty() && schedules.iter().any(|it| it.min_scale > Some(0));
         !takes_requests && (self.settings.has_query() || has_only_schedules)
     }
 }

@@ -345,3 +345,29 @@ async fn applying_the_output_keeps_the_pods_and_the_count_that_the_hpa_set() {
         cluster.kubectl(&["delete", "deploy/shop", "hpa/shop"]).await;
     }
 }
+
+#[test]
+fn what_the_workload_has_of_its_own_is_named() {
+    let mut workload = deployment("shop");
+    workload["metadata"]["labels"] = json!({"burstscale/action": "scale"});
+    workload["metadata"]["annotations"] =
+        json!({"autoscaling.knative.dev/max-scale": "77", "burstscale/paused": "true"});
+    workload["spec"]["replicas"] = 3.into();
+    workload["spec"]["template"]["spec"]["containers"][0]["ports"][0]["name"] = "http-autometric".into();
+    let imported = run(&["import"], &[&workload, &full_hpa()]);
+    assert_fields(&settings(&imported), &json!({"max_scale": 9, "paused": true}));
+    assert_eq!(objects(imported.text())[0]["metadata"]["labels"], workload["metadata"]["labels"]);
+    for told in ["was \"77\"", "its own burstscale/paused", "back to 3", "its requests ask for pods too"] {
+        assert!(imported.stderr.contains(told), "no {told} in {imported}");
+    }
+}
+
+#[test]
+fn inject_tells_that_an_imported_workers_requests_do_not_count() {
+    let mut workload = objects(import(&full_scaled_object()).text()).remove(0);
+    workload["spec"]["template"]["spec"]["containers"][0]["ports"][0]["name"] = "web".into();
+    let spec = json!({"selector": {"app": "shop"}, "ports": [{"port": 80, "targetPort": "web"}]});
+    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "shop"}, "spec": spec});
+    let injected = run(&["inject", "--image=burstscale"], &[&workload, &service]);
+    assert!(injected.stderr.contains("remove its burstscale/measure-load"), "{injected}");
+}

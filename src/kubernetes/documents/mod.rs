@@ -87,7 +87,11 @@ impl Serialize for Readable<'_> {
             Other(Readable<'a>),
         }
         let Value::Object(entries) = self.0 else { return self.0.serialize(serializer) };
-        let is_block = |text: &str| text.starts_with("- ") && text.ends_with("}\n") && text.is_ascii();
+        let is_block = |text: &str| {
+            text.starts_with("- ")
+                && text.ends_with("}\n")
+                && text.chars().all(|c| matches!(c, '\n' | ' '..='~'))
+        };
         serializer.collect_map(entries.iter().map(|(key, value)| match value.as_str() {
             Some(text) if key.starts_with("burstscale/") && is_block(text) => {
                 (key, Entry::Block(serde_saphyr::LitStr(text)))

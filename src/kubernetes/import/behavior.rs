@@ -2,7 +2,7 @@
 
 use super::fields::Section;
 use super::plan::{Item, MAX_SCALE_DOWN_RATE, Plan, SCALE_DOWN_DELAY};
-use crate::autoscaler::settings::{COUNT, Rule, TEXT};
+use crate::autoscaler::settings::{COUNT, Rule, TEXT, quantity};
 
 const DEFAULT_STABILIZATION_SECONDS: u32 = 300;
 /// After its stabilization an HPA falls all the way. At our default rate, each halving would wait for the delay anew.
@@ -14,13 +14,7 @@ pub const SYNC_SECONDS: u32 = 15;
 const MIN_WINDOW_SECONDS: u32 = 6;
 
 /// The API server writes 0.05 as `50m`.
-const TOLERANCE: Rule<f64> = Rule {
-    allowed: "a fraction, such as 0.05",
-    parse: |text| {
-        let (number, parts) = text.strip_suffix('m').map_or((text, 1.0), |number| (number, 1e3));
-        number.parse().ok().map(|number: f64| number / parts).filter(|fraction| *fraction >= 0.0)
-    },
-};
+const TOLERANCE: Rule<f64> = Rule { allowed: "a fraction, such as 0.05", parse: quantity };
 
 pub struct Behavior {
     pub scale_down_delay_seconds: u32,

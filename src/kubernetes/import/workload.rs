@@ -6,13 +6,12 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::plan::{ACTIVATION_SCALE, MIN_SCALE, PAUSED, PAUSED_PODS, Plan, RETENTION, SCHEDULES, SIGNALS};
-use crate::autoscaler::settings::redact;
-use crate::config::{ACTION_LABEL, DeploymentConfig, SERVICE_ANNOTATION, STATS_PORT};
+use crate::autoscaler::settings::{BOOLEAN, redact};
+use crate::config::{ACTION_LABEL, DeploymentConfig, MEASURE_LOAD, SERVICE_ANNOTATION, STATS_PORT};
 use crate::kubernetes::documents::live;
 use crate::kubernetes::documents::tree::{describe, put};
-use crate::kubernetes::objects::{items, strings};
+use crate::kubernetes::objects::{items, lasting_containers, strings};
 
-const MEASURE_LOAD: &str = "burstscale/measure-load";
 /// The annotations that say where a workload's load is read.
 const LOAD_KEYS: [&str; 5] =
     [MEASURE_LOAD, SERVICE_ANNOTATION, "burstscale/preset", "burstscale/load-metrics", "burstscale/port"];
@@ -67,13 +66,12 @@ fn annotate(mut workload: Value, plan: &Plan) -> Result<Value> {
 /// A workload with signals and no sidecar is scaled by them alone anyway. Without a signal it would be scraped
 /// for requests, and with a port it would keep its last pod.
 fn needs_measuring_turned_off(workload: &Value, annotations: &BTreeMap<String, String>, plan: &Plan) -> bool {
-    let pod = &workload["spec"]["template"]["spec"];
-    let containers = items(&pod["containers"]).chain(items(&pod["initContainers"]));
+    let containers = lasting_containers(&workload["spec"]["template"]["spec"]);
     let has_sidecar = containers.flat_map(|it| items(&it["ports"])).any(|port| port["name"] == STATS_PORT);
     if !has_sidecar && !LOAD_KEYS.iter().any(|key| annotations.contains_key(*key)) {
         return !plan.has(SIGNALS) || (plan.has_query && may_reach_zero(plan));
     }
-    if annotations.get(MEASURE_LOAD).is_none_or(|value| value != "false") {
+    if annotations.get(MEASURE_LOAD).is_none_or(|text| (BOOLEAN.parse)(text) != Some(false)) {
         let how = format!("its requests ask for pods too, unless you set {MEASURE_LOAD} to false");
         plan.report.differs(&describe(workload), how);
     }

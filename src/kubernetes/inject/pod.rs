@@ -7,11 +7,12 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Options;
 use super::readiness::Readiness;
-use crate::config::{ACTION_LABEL, PASSIVE_PATH, SERVICE_ANNOTATION, STATS_PORT, words};
+use crate::autoscaler::settings::BOOLEAN;
+use crate::config::{ACTION_LABEL, MEASURE_LOAD, PASSIVE_PATH, SERVICE_ANNOTATION, STATS_PORT, words};
 use crate::kubernetes::documents::tree::{at, items_mut, name, namespace, put, take};
 use crate::kubernetes::objects::{is_tcp, items, lasting_containers};
 
@@ -199,6 +200,12 @@ pub fn update(deployment: &mut Value, app: &AppPort, service: &str, options: &Op
         let value = values.find(|value| !value.is_null())?;
         Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     };
+    if annotation(MEASURE_LOAD).is_some_and(|text| (BOOLEAN.parse)(&text) == Some(false)) {
+        warn!(
+            "the requests of the Deployment {:?} will not count until you remove its {MEASURE_LOAD}",
+            name(deployment)
+        );
+    }
     let passive_paths = annotation(PASSIVE_PATHS).unwrap_or_default();
     let concurrency = match (options.container_concurrency, annotation(CONCURRENCY[2])) {
         (Some(given), _) => given,

@@ -1,10 +1,10 @@
-//! A queue worker, which only a query to a real Prometheus scales.
+//! Workers, which only a query to a real Prometheus or a schedule scales.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::workload::{self, Workload, deployment};
 use super::{annotate, config, events};
-use crate::support::{Answer, Pod, Prometheus, with};
+use crate::support::{Answer, Outcome, Pod, Prometheus, Scratch, burstscale, with};
 
 fn backlog(orders: u32) -> Answer {
     Answer::text(&format!("# TYPE orders_waiting gauge\norders_waiting {orders}\n"))
@@ -49,4 +49,35 @@ async fn a_worker_without_a_port_or_a_service_goes_to_zero_and_back_also_while_a
     queue.answer(backlog(0));
     daemon.reaches("worker", &[("desired_pods", 0.0)]).await;
     worker.run_pods(0, Answer::load(0.0)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and Kubernetes"]
+async fn an_imported_cron_trigger_gives_its_pods_in_its_period_and_none_outside() {
+    let (cluster, files) = (workload::cluster().await, Scratch::new());
+    let mut object = deployment("office", 1, json!({}));
+    object["spec"]["template"]["spec"]["containers"][0]["ports"][0]["name"] = "web".into();
+    let imported = |start: &str, end: &str| -> Value {
+        let cron = json!({"timezone": "UTC", "start": start, "end": end, "desiredReplicas": "2"});
+        let behavior = json!({"behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}});
+        let spec = json!({
+            "scaleTargetRef": {"name": "office"},
+            "cooldownPeriod": 0,
+            "advanced": {"horizontalPodAutoscalerConfig": behavior},
+            "triggers": [{"type": "cron", "metadata": cron}],
+        });
+        let input = files.write("input.json", json!([object, {"kind": "ScaledObject", "spec": spec}]));
+        serde_saphyr::from_str(Outcome::of(burstscale(&["import"]).arg(input)).text()).unwrap()
+    };
+    // From the first to the second is one minute of each leap day, and the other way round is the rest of the time.
+    let (first, second) = ("0 3 29 2 *", "1 3 29 2 *");
+    let mut office = Workload::start(&cluster, &imported(first, second), Answer::load(0.0)).await;
+    let mut config = config(json!({"deployments": true}));
+    config["autoscaler"]["scale-to-zero-grace-period"] = "3s".into();
+    let _daemon = cluster.daemon(&config).await;
+    office.run_pods(0, Answer::load(0.0)).await;
+    for ((start, end), pods) in [((second, first), 2), ((first, second), 0)] {
+        cluster.patch(&office.path, json!({"metadata": imported(start, end)["metadata"]})).await;
+        office.run_pods(pods, Answer::load(0.0)).await;
+    }
 }
