@@ -44,7 +44,7 @@ async fn adopt_a_service() {
     let node = Node::start();
     let mut shell = node.command("exec");
     shell.arg("bash");
-    let mut tutorial = Tutorial::open_in(shell.into(), "deployment", &[("IMAGE", IMAGE)]);
+    let mut tutorial = Tutorial::open_in(shell.into(), "tutorials/deployment", &[("IMAGE", IMAGE)]);
     tutorial.follow_up_to_and_skip("docker build").await;
     tutorial.follow_to_the_end().await;
 }
@@ -123,7 +123,7 @@ fn steps(markdown: &str) -> VecDeque<Step> {
 }
 
 /// A reader's shell and the steps that are left. Dropping it kills the shell and its background jobs.
-struct Tutorial {
+pub struct Tutorial {
     steps: VecDeque<Step>,
     shell: Child,
     exit_codes: BufReader<ChildStdout>,
@@ -133,11 +133,18 @@ struct Tutorial {
 
 impl Tutorial {
     fn open(name: &str, variables: &[(&str, &str)]) -> Self {
-        Self::open_in(Command::new("bash"), name, variables)
+        Self::open_in(Command::new("bash"), &format!("tutorials/{name}"), variables)
+    }
+
+    /// A guide is followed in an empty directory.
+    pub async fn open_guide(name: &str, variables: &[(&str, &str)]) -> Self {
+        let mut guide = Self::open_in(Command::new("bash"), &format!("guides/{name}"), variables);
+        guide.follow(Step::Run("cd".to_owned())).await;
+        guide
     }
 
     fn open_in(mut shell: Command, name: &str, variables: &[(&str, &str)]) -> Self {
-        let page = fs::read_to_string(project_file(&format!("docs/tutorials/{name}.md"))).unwrap();
+        let page = fs::read_to_string(project_file(&format!("docs/{name}.md"))).unwrap();
         let files = Scratch::new();
         let installed = Path::new(BINARY).parent().unwrap().display();
         let mut shell = shell
@@ -163,6 +170,19 @@ impl Tutorial {
                 step => self.follow(step).await,
             }
         }
+    }
+
+    /// Stops after the block that has `command`.
+    pub async fn follow_through(&mut self, command: &str) {
+        while let Some(step) = self.steps.pop_front() {
+            let (Step::Run(script) | Step::Await { command: script, .. }) = &step;
+            let is_last = script.contains(command);
+            self.follow(step).await;
+            if is_last {
+                return;
+            }
+        }
+        panic!("the page has no {command:?}");
     }
 
     async fn follow_to_the_end(&mut self) {

@@ -9,6 +9,7 @@ mod faults;
 mod handover;
 mod helm;
 mod holds;
+mod hpa;
 mod identity;
 mod kinds;
 pub mod knative;

@@ -44,6 +44,11 @@ impl Cluster {
         Self::start_with(&["--controllers"]).await
     }
 
+    /// With the HPA's controller as well.
+    pub async fn with_hpa_controller(sync_seconds: u64) -> Self {
+        Self::start_with(&[&format!("--hpa={sync_seconds}s")]).await
+    }
+
     async fn start_with(options: &[&str]) -> Self {
         let _room = ROOM.acquire().await.unwrap();
         let files = Scratch::new();
@@ -153,6 +158,14 @@ impl Cluster {
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.files.path("kubeconfig")
+    }
+
+    /// A client with the admin's rights.
+    pub async fn kube_client(&self) -> kube::Client {
+        let kubeconfig = kube::config::Kubeconfig::read_from(self.admin_kubeconfig()).unwrap();
+        let mut access = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        access.proxy_url = None;
+        access.try_into().unwrap()
     }
 
     /// A kubeconfig with a new token of the service account.

@@ -4,6 +4,7 @@
 # pods stay Pending until the caller patches their status subresource.
 #
 #   kube-up.sh [--controllers] STATE_DIR    start, wait until ready, print the kubeconfig's path
+#   kube-up.sh --hpa=PERIOD STATE_DIR       as --controllers, with the HPA's controller at that sync period
 #   kube-up.sh --stop STATE_DIR             stop what an earlier call started
 #   kube-up.sh --stop-apiserver STATE_DIR   stop only the API server
 #   kube-up.sh --start-apiserver STATE_DIR  start it again, on the same port and data
@@ -19,16 +20,17 @@ set -euo pipefail
 
 die() { echo "kube-up: $*" >&2; exit 1; }
 
-controllers=false action=
+controllers=false action= hpa_period=
 while [[ ${1:-} == --* ]]; do
   case $1 in
     --controllers) controllers=true ;;
+    --hpa=*) controllers=true hpa_period=${1#*=} ;;
     --stop | --stop-apiserver | --start-apiserver) action=$1 ;;
     *) die "unknown option $1" ;;
   esac
   shift
 done
-[[ $# == 1 ]] || die "usage: kube-up.sh [--controllers | --stop | --stop-apiserver | --start-apiserver] STATE_DIR"
+[[ $# == 1 ]] || die "usage: kube-up.sh [--controllers | --hpa=PERIOD | --stop | --stop-apiserver | --start-apiserver] STATE_DIR"
 mkdir -p "$1"
 dir=$(cd "$1" && pwd)
 
@@ -172,7 +174,8 @@ start_apiserver
 if $controllers; then
   start kube-controller-manager --kubeconfig "$dir/kubeconfig" \
     --secure-port 0 --leader-elect=false \
-    --controllers deployment-controller,replicaset-controller,statefulset-controller,serviceaccount-controller
+    --controllers deployment-controller,replicaset-controller,statefulset-controller,serviceaccount-controller \
+    ${hpa_period:+--controllers horizontal-pod-autoscaler-controller --horizontal-pod-autoscaler-sync-period "$hpa_period"}
   await kube-controller-manager "$url/api/v1/namespaces/default/serviceaccounts/default"
 fi
 

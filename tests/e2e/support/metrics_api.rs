@@ -11,7 +11,6 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, ListParams};
-use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -37,12 +36,9 @@ struct State {
 impl MetricsApi {
     /// Registers the APIService, and waits until it is available.
     pub async fn start(cluster: &Cluster) -> Self {
-        let kubeconfig = Kubeconfig::read_from(cluster.admin_kubeconfig()).unwrap();
-        let mut access = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        access.proxy_url = None;
         let (listener, state) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::default());
         let port = listener.local_addr().unwrap().port();
-        let server = tokio::spawn(serve(listener, access.try_into().unwrap(), Arc::clone(&state)));
+        let server = tokio::spawn(serve(listener, cluster.kube_client().await, Arc::clone(&state)));
         // Endpoints may not be on loopback, but an external name may.
         let service = json!({
             "apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "default", "name": "metrics-api"},
