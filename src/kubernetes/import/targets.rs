@@ -6,8 +6,11 @@ use serde_json::Value;
 
 use crate::kubernetes::documents::tree::{name, namespace};
 
-/// The input's objects by their kind and name, and then by their namespace.
-pub struct Workloads<'a>(HashMap<(&'a str, &'a str), HashMap<Option<&'a str>, (usize, &'a Value)>>);
+/// Objects of one kind and name, with their indexes, by their namespace.
+type Namesakes<'a> = HashMap<Option<&'a str>, (usize, &'a Value)>;
+
+/// The input's objects by their kind and name.
+pub struct Workloads<'a>(HashMap<(&'a str, &'a str), Namesakes<'a>>);
 
 impl<'a> Workloads<'a> {
     pub fn among(objects: &[(usize, &'a Value)]) -> Self {
