@@ -111,7 +111,7 @@ impl Dispatch {
         let mut tls_failure = None;
         let try_the_pods = async {
             if let Some(detour) = self.detour.take() {
-                let place = self.limiter.take_ticket();
+                let place = self.limiter.take_ticket(self.in_flight.began);
                 // Boxed, so that a request that finds room does not carry its size.
                 let sent = Box::pin(detour.send(&mut request, &mut self.in_flight, client_gone)).await;
                 if let Some(sent) = sent {
@@ -131,7 +131,7 @@ impl Dispatch {
             loop {
                 is_at_a_pod = false;
                 self.in_flight.set_sent(None);
-                let permit = self.acquire(&mut ticket, client_gone).await?;
+                let mut permit = self.acquire(&mut ticket, client_gone).await?;
                 let held = self.in_flight.end_waiting();
                 // A request that found room at once costs no reading of the clock.
                 let is_prompt = std::mem::take(&mut is_first_try) && held.is_none();
@@ -142,6 +142,9 @@ impl Dispatch {
                 is_at_a_pod = true;
                 self.in_flight.set_sent(Some((permit.upstream().address, waited)));
                 let mut sent = request.send(permit.upstream(), connect_timeout).await;
+                if !client_gone.is_some_and(CancellationToken::is_cancelled) {
+                    permit.ended_in_time();
+                }
                 // A sidecar has no other pod to turn to.
                 if role == Role::Activator && !request.has_failed() {
                     if sent
@@ -224,13 +227,13 @@ impl Dispatch {
             return Ok(permit);
         }
         // The files are taken apart, since `in_flight` notes the wait meanwhile.
-        let mut files = std::mem::take(&mut in_flight.files);
+        let (mut files, arrived) = (std::mem::take(&mut in_flight.files), in_flight.began);
         let acquired = {
             let mut acquire = pin!(async {
                 let acquire = async {
                     let permit = match permit.take() {
                         Some(permit) => permit,
-                        None => limiter.acquire(ticket).await?,
+                        None => limiter.acquire(arrived, ticket).await?,
                     };
                     limiter.files.take_upstream(&mut files).await;
                     Ok(permit)

@@ -1,6 +1,7 @@
 //! Permits to send a request to a pod, and an orderly queue for them.
 
 mod health;
+mod order;
 mod outlook;
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,15 +13,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 pub use health::Verdict;
+pub use order::Ticket;
 
 use super::open_files::FileShare;
 use super::upstream::Upstream;
 use crate::net::tls::Connector;
 use health::{Health, HealthState, PAUSE, TRIAL_PERIOD};
+use order::{Handover, Order};
 use outlook::Outlook;
 
 /// A pod's counts change only under the limiter's lock. They are atomics so that a permit can
@@ -37,10 +41,6 @@ impl Pod {
         self.health.lock().standing == HealthState::Good
     }
 }
-
-/// A request's place in the order of arrival, which it keeps when it has to try another pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Denied {
@@ -59,12 +59,18 @@ struct State {
     /// The queue never has an entry while a pod has a free permit.
     queue: BTreeMap<Ticket, oneshot::Sender<Arc<Pod>>>,
     tickets: u64,
+    order: Order,
     /// Where the search begins, so that equally loaded pods take turns.
     turn: usize,
     is_closed: bool,
 }
 
 impl State {
+    fn take_ticket(&mut self, arrived: Instant) -> Ticket {
+        self.tickets += 1;
+        Ticket { arrived, number: self.tickets }
+    }
+
     fn take_permit(&mut self) -> Option<Arc<Pod>> {
         self.take_permit_among(|_| true)
     }
@@ -85,7 +91,7 @@ impl State {
     fn admit_waiters(&mut self) {
         while !self.queue.is_empty()
             && let Some(pod) = self.take_permit()
-            && let Some((_, waiter)) = self.queue.pop_first()
+            && let Some(waiter) = self.order.take_next(&mut self.queue)
         {
             // A waiter leaves the queue before it drops its receiver, so this arrives.
             let _ = waiter.send(pod);
@@ -165,20 +171,18 @@ impl Limiter {
     /// Takes a permit if one is free now. That jumps no queue, since the queue is empty while a permit is free.
     pub fn try_acquire(self: &Arc<Self>) -> Option<Permit> {
         let pod = self.state.lock().take_permit()?;
-        Some(Permit { limiter: self.clone(), pod })
+        Some(Permit { limiter: self.clone(), pod, handover: None })
     }
 
     /// As [`Self::try_acquire`], but passes over the pod at `full`, whose direct requests are not counted here.
     pub fn try_acquire_elsewhere(self: &Arc<Self>, full: IpAddr) -> Option<Permit> {
         let pod = self.state.lock().take_permit_among(|pod| pod.upstream.address.ip() != full)?;
-        Some(Permit { limiter: self.clone(), pod })
+        Some(Permit { limiter: self.clone(), pod, handover: None })
     }
 
     /// A place in the order of arrival, for a request that may join the queue later.
-    pub fn take_ticket(&self) -> Ticket {
-        let mut state = self.state.lock();
-        state.tickets += 1;
-        Ticket(state.tickets)
+    pub fn take_ticket(&self, arrived: Instant) -> Ticket {
+        self.state.lock().take_ticket(arrived)
     }
 
     pub fn is_queue_full(&self) -> bool {
@@ -191,14 +195,17 @@ impl Limiter {
 
     /// Waits for a permit at the least loaded pod. `ticket` is `None` at first, and is kept for a
     /// further try. Dropping the future leaves the queue.
-    pub async fn acquire(self: &Arc<Self>, ticket: &mut Option<Ticket>) -> Result<Permit, Denied> {
+    pub async fn acquire(
+        self: &Arc<Self>,
+        arrived: Instant,
+        ticket: &mut Option<Ticket>,
+    ) -> Result<Permit, Denied> {
         let mut waiter = {
             let mut state = self.state.lock();
             let is_new = ticket.is_none();
-            state.tickets += 1;
-            let ticket = *ticket.get_or_insert(Ticket(state.tickets));
+            let ticket = *ticket.get_or_insert_with(|| state.take_ticket(arrived));
             if let Some(pod) = state.take_permit() {
-                return Ok(Permit { limiter: self.clone(), pod });
+                return Ok(Permit { limiter: self.clone(), pod, handover: None });
             } else if state.is_closed {
                 return Err(Denied::Closed);
             } else if is_new && state.queue.len() >= self.max_waiting {
@@ -214,7 +221,8 @@ impl Limiter {
             // Boxed, or every request's future would have its size.
             cause = Box::pin(self.outlook.until_hold_expires()) => return Err(Denied::NoPod(cause)),
         };
-        Ok(Permit { limiter: self.clone(), pod })
+        let handover = Some(Handover { waited: arrived.elapsed(), is_lost: true });
+        Ok(Permit { limiter: self.clone(), pod, handover })
     }
 }
 
@@ -238,9 +246,16 @@ impl Drop for Waiter<'_> {
 pub struct Permit {
     limiter: Arc<Limiter>,
     pod: Arc<Pod>,
+    /// Present if the request has waited in the queue.
+    handover: Option<Handover>,
 }
 
 impl Permit {
+    /// The try at the pod has ended while the client still waited. Without this call, the request counts as lost.
+    pub fn ended_in_time(&mut self) {
+        self.handover.iter_mut().for_each(|handover| handover.is_lost = false);
+    }
+
     pub fn upstream(&self) -> &Arc<Upstream> {
         &self.pod.upstream
     }
@@ -288,7 +303,11 @@ async fn recover(limiter: Weak<Limiter>, pod: Weak<Pod>, backoff: Duration) {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.limiter.state.lock().release(&self.pod);
+        let mut state = self.limiter.state.lock();
+        if let Some(handover) = self.handover {
+            state.order.record(handover);
+        }
+        state.release(&self.pod);
     }
 }
 

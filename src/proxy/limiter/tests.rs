@@ -1,6 +1,8 @@
 use std::pin::Pin;
 
 use futures_util::FutureExt;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
 use super::*;
 
@@ -18,7 +20,7 @@ fn limiter(permits: &[usize], max_waiting: usize) -> Arc<Limiter> {
 }
 
 fn queue_up(limiter: &Arc<Limiter>, mut ticket: Option<Ticket>) -> Waiting<'_> {
-    let mut waiting: Waiting = Box::pin(async move { limiter.acquire(&mut ticket).await });
+    let mut waiting: Waiting = Box::pin(async move { limiter.acquire(Instant::now(), &mut ticket).await });
     assert!(permit_of(&mut waiting).is_none());
     waiting
 }
@@ -46,7 +48,10 @@ fn the_queue_is_in_order_and_bounded() {
     let limiter = limiter(&[1], 2);
     let running = limiter.try_acquire();
     let [mut first, mut second] = [(); 2].map(|()| queue_up(&limiter, None));
-    assert_eq!(limiter.acquire(&mut None).now_or_never().unwrap().err(), Some(Denied::QueueFull));
+    assert_eq!(
+        limiter.acquire(Instant::now(), &mut None).now_or_never().unwrap().err(),
+        Some(Denied::QueueFull)
+    );
     drop(running);
     assert!(limiter.try_acquire().is_none() && permit_of(&mut second).is_none());
     drop(permit_of(&mut first).unwrap());
@@ -80,7 +85,7 @@ fn a_new_pod_takes_from_the_queue_at_once_and_old_pods_keep_their_count() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_request_keeps_its_turn_and_its_pod_is_tried_again_later() {
     let (limiter, mut ticket) = (limiter(&[1], 1), None);
-    let refused = limiter.acquire(&mut ticket).await.unwrap();
+    let refused = limiter.acquire(Instant::now(), &mut ticket).await.unwrap();
     let mut later = queue_up(&limiter, None);
     refused.record(Verdict::Refused);
     drop(refused);
@@ -98,7 +103,7 @@ async fn traffic(limiter: &Arc<Limiter>, requests: usize, verdict: impl Fn(u16) 
         permit.record(verdict(port(&permit)));
         ports.push(port(&permit));
         drop(permit);
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        sleep(Duration::from_millis(100)).await;
     }
     ports
 }
@@ -131,8 +136,64 @@ async fn a_pod_on_trial_gets_one_request_and_the_rest_if_that_one_is_merely_slow
     limiter.try_acquire().unwrap().record(Verdict::Refused);
     let mut permits = Vec::new();
     for (wait, in_all) in [(Duration::ZERO, 1), (2 * PAUSE, 2), (TRIAL_PERIOD, 4)] {
-        tokio::time::sleep(wait).await;
+        sleep(wait).await;
         permits.extend(std::iter::from_fn(|| limiter.try_acquire()));
         assert_eq!(permits.len(), in_all);
+    }
+}
+
+/// Sends `rate` requests a second to 10 seats for 10 minutes, each of which gives up after `patience`.
+/// Returns the share of the seats' time that went to requests which were answered.
+async fn useful_share(rate: u32, patience: Duration, mut work: impl FnMut() -> Duration) -> f64 {
+    let (limiter, mut requests, began) = (limiter(&[10], 10_000), JoinSet::new(), Instant::now());
+    for _ in 0..600 * rate {
+        let (limiter, work) = (limiter.clone(), work());
+        requests.spawn(timeout(patience, async move {
+            let mut permit = limiter.acquire(Instant::now(), &mut None).await.unwrap();
+            sleep(work).await;
+            permit.ended_in_time();
+            work
+        }));
+        sleep(Duration::from_secs(1) / rate).await;
+    }
+    let useful: Duration = requests.join_all().await.into_iter().flatten().sum();
+    useful.div_duration_f64(10 * began.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lasting_overload_completes_about_what_the_pods_can() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (rate, milliseconds, least) in
+        [(11, 1000..=1000, 0.95), (40, 1000..=1000, 0.95), (20, 1..=3000, 0.9), (4, 10_000..=10_000, 0.75)]
+    {
+        let work = || Duration::from_millis(rng.u64(milliseconds.clone()));
+        let share = useful_share(rate, Duration::from_secs(15), work).await;
+        assert!(share > least, "{share} at {rate} a second of {milliseconds:?} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_run_of_losses_changes_the_order_and_only_for_a_while() {
+    for (losses, pause, is_in_order) in [(2, 0, true), (3, 0, false), (3, 100, true)] {
+        let limiter = limiter(&[1], 9);
+        let mut running = limiter.try_acquire();
+        let lost = Vec::from_iter((0..losses).map(|_| queue_up(&limiter, None)));
+        sleep(Duration::from_secs(10)).await;
+        for mut waiting in lost {
+            drop(running);
+            running = permit_of(&mut waiting);
+        }
+        drop(running);
+        sleep(Duration::from_secs(pause)).await;
+
+        let running = limiter.try_acquire();
+        let old = queue_up(&limiter, None);
+        sleep(Duration::from_secs(6)).await;
+        let new = queue_up(&limiter, None);
+        let [mut first, mut second] = if is_in_order { [old, new] } else { [new, old] };
+        drop(running);
+        assert!(permit_of(&mut second).is_none());
+        drop(permit_of(&mut first).unwrap());
+        assert!(permit_of(&mut second).is_some());
     }
 }
