@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::access_log::{self, Headers};
 use super::body::{self, Body, Relayed};
 use super::dispatch::{Answered, Dispatch, Unanswered};
-use super::headers::{ACTIVATOR, LOGGED, NOT_TAKEN, OVERFLOW, PROXIED_BY, RECEIPT, TRUE};
+use super::headers::{ACTIVATOR, LOGGED, NOT_TAKEN, OVERFLOW, PROXIED_BY, RECEIPT, TRUE, WAITED};
 use super::replay::{MAX_KEPT, Replay};
 use super::request_metrics::RequestOutcome;
 use super::upstream::Connection;
@@ -180,6 +180,8 @@ impl Gate {
         let is_from_a_sidecar = is_overflow && self.role == Role::Activator;
         let hop = (self.adds_a_hop && !is_from_a_sidecar).then(|| peer.address().ip());
         headers::forward(request, hop, peer.is_tls(), upgrade);
+        // A sidecar has read this by now, and would believe it from an activator that passed a client's on.
+        request.headers_mut().remove(WAITED);
         let is_from_an_activator = request.headers_mut().remove(PROXIED_BY) == Some(ACTIVATOR);
         if self.role == Role::Activator && dispatch.in_flight.is_load() {
             request.headers_mut().insert(PROXIED_BY, ACTIVATOR);
@@ -226,9 +228,8 @@ impl Gate {
         *response.version_mut() = version;
         // The header may be about a request that the app itself has made.
         response.headers_mut().remove(NOT_TAKEN);
-        if in_flight.journey.is_some() {
-            let receipt = in_flight.exchange_receipts(response.headers_mut().remove(RECEIPT));
-            response.headers_mut().extend(receipt.map(|receipt| (RECEIPT, receipt)));
+        if let Some(receipt) = in_flight.exchange_receipts(response.headers_mut().remove(RECEIPT)) {
+            response.headers_mut().insert(RECEIPT, receipt);
         }
         let switch = switch.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
         let upgrade = switch.as_ref().and_then(|_| headers::upgrade(response.headers()));

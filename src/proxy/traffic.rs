@@ -220,6 +220,20 @@ impl InFlightGuard {
         self.end_waiting();
         if self.is_load() {
             self.traffic.wait_log.lock().refuse(self.stretch(), self.traffic.epoch.elapsed());
+            self.wait = None;
+        }
+    }
+
+    /// A request that spent most of its time waiting, and got its seat too late for an answer, was lost to the wait.
+    /// Only a sidecar can tell, since an activator does not know whether the request is in the pod's queue.
+    fn count_a_late_seat(&self) {
+        let Some(wait) = self.wait.as_ref().filter(|wait| wait.queued_as.is_none()) else { return };
+        let is_unanswered = self.status.is_none() || self.outcome == RequestOutcome::Timeout;
+        if is_unanswered && self.traffic.pod.is_some() {
+            let (now, waited) = (self.traffic.epoch.elapsed(), wait.stretch.waited);
+            if waited > now.saturating_sub(wait.stretch.from) {
+                self.traffic.wait_log.lock().lose(waited, now);
+            }
         }
     }
 
@@ -324,6 +338,7 @@ impl InFlightGuard {
 
 impl Drop for InFlightGuard {
     fn drop(&mut self) {
+        self.count_a_late_seat();
         self.leave_queue(Ending::ClientLeft);
         if matches!(self.outcome, RequestOutcome::Abandoned | RequestOutcome::Forwarded)
             && let Some(cut) = self.peer.cut().or(self.cut)

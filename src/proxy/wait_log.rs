@@ -93,6 +93,11 @@ impl WaitLog {
         self.push(Ended { stretch, at: now, how: Ending::Refused });
     }
 
+    /// A request that had a seat is lost after all, if it had waited past max-wait. Its delay has been counted.
+    pub fn lose(&mut self, waited: Duration, now: Duration) {
+        self.push(Ended { stretch: Stretch { from: now, waited }, at: now, how: Ending::ClientLeft });
+    }
+
     pub fn waiting(&self) -> u32 {
         self.open.len() as u32
     }

@@ -20,7 +20,8 @@ impl Waits {
 /// What a lack of room did to requests over some time. No count follows from it: it is what people are told.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Harm {
-    /// The requests that were refused or timed out without a seat, or whose clients left after max-wait.
+    /// The requests that were refused or timed out without a seat, or that waited past max-wait and then lost their
+    /// client or got a seat too late.
     pub lost: u32,
     /// A request that still waits counts with its wait so far.
     pub longest_wait_milliseconds: u32,

@@ -242,11 +242,9 @@ impl Admission for Sidecar {
             *self.proxied_at.lock() = Some(Instant::now());
         }
         let (mut in_flight, _) = self.traffic.begin(request, peer, is_proxied);
-        if is_proxied
-            && permit.is_none()
-            && let Some(waited) = microseconds(headers.get(WAITED))
-        {
-            in_flight.waited_before(waited);
+        if is_proxied && let Some(waited) = microseconds(headers.get(WAITED)) {
+            // Any client can pose as an activator, and must not put a wait of weeks into an incident.
+            in_flight.waited_before(waited.min(self.options.timeouts.response));
         }
         Ok(Dispatch { limiter: self.limiter.clone(), permit, in_flight, detour: None })
     }

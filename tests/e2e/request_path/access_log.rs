@@ -4,11 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use http::Version;
+use http::{Response, Version};
 use serde_json::{Value, json};
 
 use super::app::App;
-use super::client::{BOTH, assert_all_succeed, read_until_closed, send_raw};
+use super::client::{BOTH, assert_all_succeed, full, read_until_closed, send_raw};
 use super::proxy::Proxy;
 use super::responses::{Chain, fail};
 use crate::support::{
@@ -171,4 +171,46 @@ async fn a_log_that_nobody_reads_holds_up_no_request() {
     app.next().await.ok();
     assert_all_succeed([request]).await;
     assert!(sidecar.process.page().await.value("burstscale_dropped_access_log_lines_total", &[]) > Some(0.0));
+}
+
+#[tokio::test]
+async fn the_proxies_own_headers_do_nothing_for_a_client_and_reach_neither_end() {
+    let ours = ["burstscale-logged", "burstscale-receipt", "burstscale-waited-microseconds"];
+    let files = Scratch::new();
+    let paths = ["sidecar.log", "activator.log"].map(|name| files.path(name));
+    let logging =
+        [Chain::start(&[&flag(&paths[0])], &[]).await, Chain::start(&[], &[&flag(&paths[1])]).await];
+    for (index, mut chain) in logging.into_iter().chain([Chain::start(&[], &[]).await]).enumerate() {
+        let proxy = if index == 0 { &chain.sidecar } else { &chain.activator };
+        for version in BOTH {
+            let request =
+                proxy.client(version).await.get_with("/", &[(ours[0], "true"), (ours[2], "9000000")]);
+            let call = chain.app.next().await;
+            assert_eq!(ours.map(|name| call.header(name)), [None; 3]);
+            call.answer(Response::builder().header(ours[1], "9000000 timeout other").body(full("")).unwrap());
+            let response = request.response().await;
+            assert!(ours.iter().all(|name| !response.headers().contains_key(*name)), "{response:?}");
+        }
+        if let Some(path) = paths.get(index) {
+            for line in lines(path, 2).await {
+                assert_fields(&line, &json!({"pod": "pod-1", "reason": null}));
+                assert!(line.get("repeat").is_none(), "{line}");
+            }
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_full_disk_costs_the_lines_and_no_request() {
+    let mut app = App::start().await;
+    let sidecar = Proxy::sidecar(app.address, 0, &["--access-log=/dev/full"]).await;
+    for dropped in [1.0, 2.0] {
+        let request = sidecar.client(Version::HTTP_11).await.get("/");
+        app.next().await.ok();
+        assert_all_succeed([request]).await;
+        let name = "burstscale_dropped_access_log_lines_total";
+        sidecar.process.eventually(name, |page| page.value(name, &[]) == Some(dropped)).await;
+    }
+    sidecar.process.eventually_logs("No space left on device").await;
 }

@@ -1,7 +1,7 @@
 //! Real requests through the sidecar, the activator and the local ingress.
 
 mod access_log;
-mod activator_daemon;
+pub mod activator_daemon;
 mod activator_failures;
 mod activator_holding;
 mod activator_ports;

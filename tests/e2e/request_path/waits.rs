@@ -10,6 +10,7 @@ use super::app::App;
 use super::client::{BOTH, assert_all_succeed};
 use super::feed::{Feed, route};
 use super::proxy::Proxy;
+use super::responses::Chain;
 use crate::support::{Stat, poll, with};
 
 const WAITED: &str = "burstscale-waited-microseconds";
@@ -61,8 +62,8 @@ async fn an_activator_reports_a_delayed_request_once_and_passes_its_wait_on() {
         let mut feed = Feed::start(&[with(route("app", &[app.address], Some(1)), asks)]).await;
         let activator = feed.activator(&[]).await;
         let client = activator.client(version).await;
-        let (first, call) = (client.get("/"), app.next().await);
-        assert_eq!(call.header(WAITED), None);
+        let (first, call) = (client.get_with("/", &[(WAITED, "5")]), app.next().await);
+        assert_eq!(call.header(WAITED), None, "a client's own figure was passed on");
         feed.hears_of(1.0).await;
 
         let second = client.get("/");
@@ -75,5 +76,46 @@ async fn an_activator_reports_a_delayed_request_once_and_passes_its_wait_on() {
         while let Stat { concurrency: 1e-9.., waits, .. } = feed.report().await.stat {
             assert_eq!(waits.unwrap().delayed, 0);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_sidecar_believes_no_wait_beyond_its_timeout() {
+    let mut app = App::start().await;
+    let sidecar = Proxy::sidecar(app.address, 1, &["--timeout=1m"]).await;
+    let client = sidecar.client(Version::HTTP_11).await;
+    let _first = (client.get("/"), app.next().await);
+    let _held = client.get_with("/", &[("k-proxy-request", "activator"), (WAITED, &u64::MAX.to_string())]);
+    let crossed = async || (waits(&sidecar, Some(MINUTE)).await == Some((1, 1))).then_some(());
+    poll(crossed).await.expect("the wait was not counted on from a minute");
+}
+
+#[tokio::test]
+async fn each_proxy_passes_over_its_oldest_requests_once_clients_keep_leaving_at_the_pod() {
+    for (version, is_direct) in BOTH.into_iter().flat_map(|version| [(version, true), (version, false)]) {
+        let (mut chain, mut app) = (Chain::start(&[], &[]).await, App::start().await);
+        let sidecar = Proxy::sidecar(app.address, 1, &[]).await;
+        let (proxy, app) = if is_direct { (&sidecar, &mut app) } else { (&chain.activator, &mut chain.app) };
+        let (client, mut requests) = (proxy.client(version).await, Vec::new());
+        for waiting in 0..5 {
+            requests.push(client.get("/old"));
+            proxy.has(1, waiting).await;
+        }
+        // The cutoff is half of a lost request's wait, and lasts for ten of them.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let new = client.get("/new");
+        proxy.has(1, 5).await;
+        let passed_over = requests.pop().unwrap();
+        for request in requests {
+            let mut call = app.next().await;
+            drop(request);
+            call.is_hung_up_on().await;
+        }
+        for path in ["/new", "/old"] {
+            let call = app.next().await;
+            assert_eq!((call.path(), call.header(WAITED)), (path, None));
+            call.ok();
+        }
+        assert_all_succeed([new, passed_over]).await;
     }
 }
