@@ -41,8 +41,9 @@ pub struct Matches {
     admitted: u64,
     fields: [Field; 3],
     file_has_requests: bool,
-    /// A buffer that is reused from line to line.
+    /// These two buffers are reused from line to line.
     unescaped: Vec<u8>,
+    revision: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -85,8 +86,14 @@ impl Matches {
             target = Some(&self.unescaped);
         }
         let (url_host, path) = target.map(host_and_path).unzip();
-        let values = [entry.host.or(url_host.flatten()), entry.service, path];
-        let tests = [is_host, is_service, is_under];
+        let mut values = [entry.host.or(url_host.flatten()), entry.service, path];
+        let mut tests = [is_host, is_service, is_under];
+        if let Some((namespace, name)) = entry.namespace.zip(entry.service) {
+            self.revision.clear();
+            self.revision.extend([namespace, b"/", name].into_iter().flatten());
+            values[SERVICE] = Some(&self.revision);
+            tests[SERVICE] = is_revision;
+        }
         let mut is_admitted = true;
         for (index, wanted) in filter.lists().into_iter().enumerate().filter(|(_, it)| !it.is_empty()) {
             let (field, test) = (&mut self.fields[index], tests[index]);
@@ -165,6 +172,11 @@ fn is_service(name: &[u8], wanted: &[u8]) -> bool {
     (0..name.len()).any(|at| {
         is_edge(name[..at].last()) && name[at..].strip_prefix(wanted).is_some_and(|it| is_edge(it.first()))
     })
+}
+
+/// Matches `NAMESPACE/NAME`, or the whole name in any namespace.
+fn is_revision(revision: &[u8], wanted: &[u8]) -> bool {
+    matches!(revision.strip_suffix(wanted), Some([] | [.., b'/']))
 }
 
 /// `/api` takes `/api/cart`, and not `/apiary`.

@@ -20,6 +20,7 @@ enum Role {
     Reason,
     Host,
     Service,
+    Namespace,
     Target,
 }
 
@@ -32,7 +33,7 @@ pub struct Keys {
 
 impl Keys {
     pub(super) fn entry<'a>(&mut self, line: &'a [u8]) -> Result<Option<Entry<'a>>> {
-        let (wanted, mut found) = (&self.wanted, [None; 10]);
+        let (wanted, mut found) = (&self.wanted, [None; 11]);
         let is_whole = json::walk(line, &mut self.path, &mut |path, value| {
             for (key, role) in wanted {
                 if key.as_bytes() == path {
@@ -40,7 +41,7 @@ impl Keys {
                 }
             }
         })?;
-        let [mark, time, duration, wait, no_load, repeat, reason, host, service, target] = found;
+        let [mark, time, duration, wait, no_load, repeat, reason, host, service, namespace, target] = found;
         Ok(mark.zip(time).filter(|_| is_whole).map(|(mark, time)| {
             let is_connection = mark != time && matches!(mark, b"null" | b"-");
             let is_misaddressed =
@@ -53,6 +54,7 @@ impl Keys {
                 wait: if is_unfinished && matches!(wait, Some(b"null")) { duration } else { wait },
                 host,
                 service,
+                namespace: namespace.filter(|name| *name != b"null"),
                 target,
                 is_connection,
                 is_no_load: matches!(no_load, Some(b"true")) || is_misaddressed,
@@ -203,8 +205,12 @@ fn choose(paths: &[String], log: Option<&'static JsonLayout>, layout: &Layout) -
     ];
     wanted.extend(flags.into_iter().filter(|(key, _)| !key.is_empty()));
     if !layout.filter.is_empty() {
-        let names =
-            [(known.hosts, Role::Host), (known.services, Role::Service), (known.targets, Role::Target)];
+        let names = [
+            (known.hosts, Role::Host),
+            (known.services, Role::Service),
+            (known.namespaces, Role::Namespace),
+            (known.targets, Role::Target),
+        ];
         for (list, role) in names {
             wanted.extend(list.split_whitespace().map(|key| (key, role)));
         }

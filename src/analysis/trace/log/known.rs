@@ -23,6 +23,7 @@ pub struct JsonLayout {
     pub add_durations: &'static str,
     pub hosts: &'static str,
     pub services: &'static str,
+    pub namespaces: &'static str,
     pub targets: &'static str,
 }
 
@@ -42,6 +43,7 @@ pub const ANY: JsonLayout = JsonLayout {
     add_durations: "name their key with --duration-column",
     hosts: "host vhost http_host authority request.host",
     services: "service service_name proxy_upstream_name",
+    namespaces: "",
     targets: "path uri url request_uri request request.path request.uri request.url",
 };
 
@@ -63,6 +65,7 @@ pub static ALL: [JsonLayout; 8] = [
         add_durations: "keep the key duration_seconds",
         hosts: "host",
         services: "revision",
+        namespaces: "namespace",
         targets: "path",
         ..ANY
     },

@@ -42,6 +42,8 @@ struct Entry<'a> {
     wait: Option<&'a [u8]>,
     host: Option<&'a [u8]>,
     service: Option<&'a [u8]>,
+    /// If the line has this, its service is the name of a revision.
+    namespace: Option<&'a [u8]>,
     /// A path, a URL, or the whole request line.
     target: Option<&'a [u8]>,
     /// The line is of a connection that carried no HTTP request.

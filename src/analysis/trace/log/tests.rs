@@ -89,6 +89,22 @@ fn a_filter_that_matches_nothing_or_several_services_names_what_there_is() {
 }
 
 #[test]
+fn our_own_log_is_filtered_by_the_revision_with_its_namespace() {
+    let line = |(namespace, name)| {
+        format!(
+            r#"{{"time":"2026-03-02T03:00:00Z","proxy":"activator","namespace":"{namespace}","revision":"{name}","wait_seconds":0,"duration_seconds":1}}"#
+        )
+    };
+    let text = [("shop", "cart"), ("shop", "cart-v2"), ("test-shop", "cart")].map(line).join("\n") + "\n";
+    assert_reads(Jsonl, &text, &filtered("", "shop/cart", ""), &[(0, 1000)]);
+    let warnings = assert_reads(Jsonl, &text, &filtered("", "cart", ""), &[(0, 1000); 2]).reading.warnings;
+    assert!(
+        warnings.iter().any(|it| it.contains("several") && it.contains("test-shop/cart")),
+        "{warnings:?}"
+    );
+}
+
+#[test]
 fn a_file_in_the_wrong_format_gets_the_flag_that_works() {
     let csv = (Csv, "start,duration\n0,1\n".to_owned(), "");
     for (format, text, _) in layouts().into_iter().chain([csv]) {
