@@ -181,10 +181,11 @@ fn shortfall(load: &Assessment, situation: &Situation) -> String {
 fn demand(need: Need, load: &Assessment, decision: &Decision) -> String {
     let subject = match decision.signals.iter().find(|signal| need.is_by_signal && signal.pods == need.pods) {
         Some(signal) => format!("The signal {}", signal.name),
-        None if load.has_queue => format!(
-            "Without the queue, the load is about {}, which",
-            number((need.load * 10.0).round() / 10.0)
-        ),
+        None if load.has_queue => {
+            let [panic, stable] = [need.load, need.stable_load].map(|load| (load * 10.0).round() / 10.0);
+            let name = if stable > panic { "stable load" } else { "load" };
+            format!("Without the queue, the {name} is about {}, which", number(panic.max(stable)))
+        }
         None => "The load".to_owned(),
     };
     format!("{subject} calls for {}", pods(need.pods))
@@ -369,6 +370,17 @@ mod tests {
             let said = Vec::from_iter(words.cause.into_iter().chain(words.warnings));
             assert_eq!(said, ["The signal jobs calls for 9 pods, and max-scale is 2."]);
         }
+    }
+
+    #[test]
+    fn after_an_overload_the_load_that_is_named_is_the_one_that_calls_for_the_pods() {
+        let annotations = "target-burst-capacity=0 max-scale=1";
+        let mut scenario = existing(annotations, 1);
+        scenario.until(100, 150.0);
+        let mut decision = scenario.until(110, 0.0);
+        decision.assessment.iter_mut().for_each(|load| load.has_queue = true);
+        let said = Explanation::of(Some(&decision), &spec(annotations), None, None).warnings.join(" ");
+        assert!(said.contains("the stable load is about 125, which calls for 2 pods"), "{said}");
     }
 
     #[test]

@@ -18,6 +18,8 @@ pub enum Arriving {
 pub struct Need {
     /// The panic load without the requests that are open only because they wait.
     pub load: f64,
+    /// The stable load, likewise. The higher of the two gives `pods`.
+    pub stable_load: f64,
     /// The most that the arriving work or a signal calls for, before any limit.
     pub pods: u32,
     /// The count that the policy and the signals are sure to keep once holds have run out, before any bound.
@@ -50,6 +52,7 @@ impl Need {
         };
         Some(Self {
             load: load.panic,
+            stable_load: load.stable,
             pods: for_work.max(signal_pods),
             lasting_pods: lasting.max(signal_pods),
             is_by_signal: signal_pods > for_work,
