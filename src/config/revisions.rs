@@ -114,6 +114,11 @@ fn read(item: Value, cluster: &Arc<AutoscalerConfig>) -> Result<RevisionConfig> 
             false => anyhow!(invalid).context("annotations"),
         }
     })?;
+    if let Some(index) = spec.settings.signals.iter().position(|signal| signal.is_resource()) {
+        bail!(
+            "signals[{index}].resource: only a revision that is found in a cluster has Kubernetes' metrics API; annotate the workload, or use a metric or a query"
+        );
+    }
     let is_a_worker = matches!(&discovery, Discovery::Local(local) if local.server.is_none());
     let load_source = if is_a_worker {
         ensure!(preset.is_none(), "listen: missing; preset goes with it");

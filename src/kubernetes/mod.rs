@@ -20,6 +20,7 @@ mod objects;
 mod reconciler;
 mod scope;
 mod store;
+mod usage;
 mod watch;
 mod workloads;
 mod writer;
@@ -149,6 +150,7 @@ impl Kubernetes {
     fn start_watches(&mut self) {
         let KubernetesConfig { knative, deployments, selector, .. } = self.config.clone();
         self.watches.tasks.spawn(heartbeat(self.writer.client.clone(), self.writer.cache.clone()));
+        self.watches.tasks.spawn(usage::follow(self.writer.clone()));
         let labels = selector.iter().fold(ACTION_LABEL.to_owned(), |ours, more| format!("{ours},{more}"));
         if self.config.workloads.is_empty() {
             let pods = match (knative, deployments) {

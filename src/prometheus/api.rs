@@ -72,7 +72,7 @@ pub fn error_message(body: &[u8]) -> Option<String> {
     open::<IgnoredAny>(body).err().filter(|error| error.reason == Reason::Status).map(|error| error.detail)
 }
 
-/// The one value of an instant query; `None` if the answer is empty.
+/// The one value of an instant query; `None` if the answer is empty. It may be NaN.
 pub fn value(body: &[u8]) -> Result<Answer<Option<f64>>, Unreadable> {
     let Answer { data: Data::<Value> { result_type, result }, partial } = open(body)?;
     let wrong_type =
@@ -91,7 +91,8 @@ pub fn value(body: &[u8]) -> Result<Answer<Option<f64>>, Unreadable> {
     };
     let number = point.get(1).ok_or_else(|| Unreadable::malformed("it has no number"))?;
     let Number(number) = Number::deserialize(number).map_err(Unreadable::malformed)?;
-    let number = checked(number).map_err(|failure| Unreadable::new(failure.reason, failure.detail))?;
+    let number = if number.is_nan() { Ok(number) } else { checked(number) };
+    let number = number.map_err(|failure| Unreadable::new(failure.reason, failure.detail))?;
     Ok(Answer { data: Some(number), partial })
 }
 
@@ -221,7 +222,6 @@ mod tests {
             ("scalar", json!([1.5, "0"]), Ok(Some(0.0))),
             ("vector", json!([]), Ok(None)),
             ("vector", json!([series("1"), series("2")]), Err(Reason::InvalidValue)),
-            ("vector", json!([series("NaN")]), Err(Reason::InvalidValue)),
             ("vector", json!([series("+Inf")]), Err(Reason::InvalidValue)),
             ("vector", json!([series("-1")]), Err(Reason::InvalidValue)),
             ("vector", json!([series("many")]), Err(Reason::Malformed)),

@@ -183,13 +183,22 @@ impl ParsedSeries<'_> {
 
     /// The series that `selector` matches, in the order of their labels.
     pub fn select(&self, selector: &Selector) -> Result<Vec<(&Labels, f64)>, Failure> {
+        self.select_with(selector, checked)
+    }
+
+    /// As `select`, where `check` gives each number's value.
+    pub fn select_with(
+        &self,
+        selector: &Selector,
+        check: impl Fn(f64) -> Result<f64, Failure>,
+    ) -> Result<Vec<(&Labels, f64)>, Failure> {
         let Some(index) = self.index_of(&selector.name) else { return Ok(Vec::new()) };
         if let Some(fault) = self.faults.get(&index) {
             return Err(fault.clone());
         }
         let named = self.series.range((index, Labels::new())..(index + 1, Labels::new()));
         let matched = named.filter(|((_, labels), _)| selector.matches(labels));
-        matched.map(|((_, labels), &value)| Ok((labels, checked(value)?))).collect()
+        matched.map(|((_, labels), &value)| Ok((labels, check(value)?))).collect()
     }
 
     pub fn lacks(&self, selector: &Selector, advice: &str) -> Failure {

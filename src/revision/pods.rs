@@ -84,6 +84,11 @@ impl PodSet {
         let is_unrouted = listed
             && spec.load_source != LoadSource::QueueProxy
             && !(spec.hosts.is_some() && has_activators());
+        // Nothing would tell that such a revision is idle.
+        let signals = &spec.settings.signals;
+        let has_only_resources = spec.load_source == LoadSource::Unmeasured
+            && !signals.is_empty()
+            && signals.iter().all(|signal| signal.is_resource());
         let seen = Observation {
             expected_pods: self.expected,
             // Beside Knative, we go by the pods that Knative goes by, so that equal loads give equal decisions.
@@ -91,7 +96,8 @@ impl PodSet {
                 && matches!(spec.source, Source::Deployment | Source::Workload),
             path: RequestPath {
                 unreachable: self.unreachable,
-                no_activator: (self.no_activator || is_unrouted) && !spec.is_woken_by_a_query(),
+                no_activator: (self.no_activator || is_unrouted || has_only_resources)
+                    && !spec.is_woken_by_a_query(),
                 bypasses_activator: self.bypasses_activator,
                 hears_activators: spec.hosts.is_some(),
                 ..RequestPath::default()

@@ -12,6 +12,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::fd_budget::{Claim, FdBudget};
 use super::response::{self, ScrapeError, ScrapeRequest};
+use super::signals::UsageBoard;
 use super::telemetry::Telemetry;
 use super::{exchange, one_off, secure};
 use crate::autoscaler::sample::{Failure, PodLoad, Reason};
@@ -72,6 +73,7 @@ pub struct Client {
     /// The TLS settings for https, in place of the system's roots.
     pub pod_tls: ArcSwapOption<Connector>,
     pub tokens: ArcSwap<ScrapeTokens>,
+    pub usage: UsageBoard,
     pub(super) budget: FdBudget,
 }
 
@@ -82,6 +84,7 @@ impl Client {
             prometheus: ArcSwap::default(),
             pod_tls: ArcSwapOption::empty(),
             tokens: ArcSwap::default(),
+            usage: UsageBoard::default(),
             budget: FdBudget::new(open_file_limit),
         }
     }

@@ -27,4 +27,4 @@ pub use body::whole as whole_answer;
 pub use client::{Client, ScrapeTokens};
 pub use round::Scraper;
 pub use schedule::{Due, Schedule};
-pub use signals::SignalSources;
+pub use signals::{SignalSources, UsageBoard};

@@ -52,12 +52,13 @@ const CONFIG_LAYERS: [&str; 18] = [
 ];
 
 /// The same, for the parts of `src/kubernetes`.
-const KUBERNETES_LAYERS: [&str; 19] = [
+const KUBERNETES_LAYERS: [&str; 20] = [
     "import",
     "inject",
     "documents",
     "fault_simulation",
     "reconciler",
+    "usage",
     "knative",
     "writer",
     "departed",

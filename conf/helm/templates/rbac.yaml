@@ -18,7 +18,7 @@
   {{- if or (eq $resource "pods") (and $.Values.knative.enabled (ne $resource "configmaps")) -}}
     {{- $watched = append $watched . -}}
   {{- end -}}
-  {{- if and $.Values.knative.enabled (has $resource (list "pods" "configmaps")) -}}
+  {{- if and $.Values.knative.enabled (has "" .apiGroups) -}}
     {{- $knative = append $knative . -}}
   {{- end -}}
 {{- end -}}

@@ -14,6 +14,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # For signals with a resource.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
   # Not a Role, so that this file applies wherever Knative lives, and without Knative. A list passes
   # resourceNames because the daemon selects on metadata.name.
   - apiGroups: [""]

@@ -14,7 +14,7 @@ use super::scaling::{
     SampleQuality, SignalCount, Start,
 };
 use super::settings::{PolicyName, Settings};
-use super::signal::Signals;
+use super::signal::{Signals, Surroundings};
 use super::time::Second;
 use super::window::Windows;
 
@@ -170,14 +170,19 @@ impl Engine {
         let Running { seen, demand, policies, constraints, desired_pods, .. } = running;
         // Rate limits, panic and tolerances go by the pods, and must not follow another autoscaler's.
         let own = seen.as_if_scaled_to(*desired_pods);
-        let asked = if is_for_all {
-            self.signals.ask(now, settings, &own)
-        } else {
-            self.signals.peek(now, settings, &own)
-        };
-        let (seen, own) = (&asked.added_to(*seen), asked.added_to(own));
         let load_state = constraints.load_state(now, settings, &self.windows, seen);
         constraints.follow_schedules(now, settings, seen, demand.startup(settings));
+        let mut least = Count::default();
+        constraints.bound(settings, seen, &mut least);
+        let has_no_load = !load_state.is_stale() && load_state.load().is_some_and(|load| load.stable == 0.0);
+        let is_kept = least.pods > 0 || seen.path.no_activator || !has_no_load;
+        let around = Surroundings { seen: own, ready_pods: seen.ready_pods, is_kept };
+        let asked = if is_for_all {
+            self.signals.ask(now, settings, around)
+        } else {
+            self.signals.peek(now, settings, around)
+        };
+        let (seen, own) = (&asked.added_to(*seen), asked.added_to(own));
         let mut acting: (Recommendation, Count) = Default::default();
         for it in policies.iter_mut().filter(|_| load_state.load().is_some() || seen.signals.wants_pods) {
             let acts = it.name == settings.policy;

@@ -305,9 +305,13 @@ fn source(fields: &Fields, declared: Option<&Declared>) -> Result<SignalSource, 
     let metric = metric
         .ok_or_else(|| fields.invalid("metric", "a metric of the pods, or else a query or a resource"))?;
     refuse(&QUERY_KEYS, "no such key beside metric; it is for a query")?;
+    let rate = fields.get("rate", rules::BOOLEAN)?.unwrap_or(false);
+    if rate {
+        refuse(&["if-nan"], "no such key beside rate; it is for a gauge or a query")?;
+    }
     Ok(SignalSource::Metric(PodMetric {
         selector: Selector::parse(&metric).map_err(|expected| fields.invalid("metric", expected))?,
-        rate: fields.get("rate", rules::BOOLEAN)?.unwrap_or(false),
+        rate,
         combine: fields.get("combine", COMBINE)?.unwrap_or(Combine::Sum),
         port: fields.get("port", PORT)?,
         path: fields.get("path", PATH)?,

@@ -1,6 +1,7 @@
 //! Signals: numbers beside the load, each of which asks for pods.
 //!
-//! `counter` and `total` make one reading a second of what the pods show. `track` makes a count of one signal's
+//! `counter` and `total` make one reading a second of what the pods show, and `usage` of their CPU or memory.
+//! `track` makes a count of one signal's
 //! readings, and the largest count goes into damping with the policy's own.
 
 mod counter;
@@ -8,12 +9,16 @@ mod counter;
 mod tests;
 mod total;
 mod track;
+mod usage;
+#[cfg(test)]
+mod usage_tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use counter::Counters;
-pub use total::{Shown, combine, total};
+pub use total::{Shown, combine, total, value_of};
+pub use usage::{Amounts, Container, PodFacts, PodUsage, Usage, UsageSample, UsageTracker};
 
 use super::scaling::{Count, LimitKind, Observation, Panic, Recommendation, SignalCount, SignalState};
 use super::settings::Settings;
@@ -28,6 +33,17 @@ pub struct Reading {
     pub total: Option<f64>,
     /// A total that is stale may be too low, so it can raise the count and cannot lower it.
     pub stale: bool,
+}
+
+/// What a signal's count depends on besides its readings.
+#[derive(Clone, Copy)]
+pub struct Surroundings {
+    /// As if the pods followed our decisions.
+    pub seen: Observation,
+    /// The pods that are in fact ready.
+    pub ready_pods: u32,
+    /// Whether the revision is to run, whatever its inactive signals say.
+    pub is_kept: bool,
 }
 
 /// A revision's signals, in the order of its settings.
@@ -76,10 +92,11 @@ impl Signals {
         self.0.iter().any(|track| track.has_asked)
     }
 
-    pub fn ask(&mut self, now: Second, settings: &Settings, seen: &Observation) -> SignalDemand {
-        let mut asked = SignalDemand::default();
+    pub fn ask(&mut self, now: Second, settings: &Settings, around: Surroundings) -> SignalDemand {
+        let is_kept = around.is_kept || self.0.iter().any(|track| track.is_active(now));
+        let (around, mut asked) = (Surroundings { is_kept, ..around }, SignalDemand::default());
         for track in &mut self.0 {
-            let (count, panic_left) = track.ask(now, settings, seen);
+            let (count, panic_left) = track.ask(now, settings, &around);
             (asked.pods, asked.panic_left) = (asked.pods.max(count.pods), asked.panic_left.max(panic_left));
             asked.counts.push(count);
         }
@@ -87,9 +104,9 @@ impl Signals {
     }
 
     /// As `ask`, but no panic is begun or extended beyond this decision.
-    pub fn peek(&mut self, now: Second, settings: &Settings, seen: &Observation) -> SignalDemand {
+    pub fn peek(&mut self, now: Second, settings: &Settings, around: Surroundings) -> SignalDemand {
         let panics = Vec::from_iter(self.0.iter().map(|track| track.panic));
-        let asked = self.ask(now, settings, seen);
+        let asked = self.ask(now, settings, around);
         self.0.iter_mut().zip(panics).for_each(|(track, panic)| track.panic = panic);
         asked
     }
@@ -98,7 +115,8 @@ impl Signals {
 impl SignalDemand {
     /// Returns `seen` with what the constraints need to know of the signals.
     pub fn added_to(&self, seen: Observation) -> Observation {
-        let signals = SignalState { wants_pods: self.pods > 0, stale: self.counts.iter().any(|it| it.stale) };
+        let stale = self.counts.iter().any(|count| count.stale);
+        let signals = SignalState { wants_pods: self.pods > 0, stale };
         Observation { signals, ..seen }
     }
 

@@ -244,3 +244,72 @@ fn the_signal_that_leads_is_named_and_counts_against_max_scale() {
     assert_eq!(decision.leading_signal().map(|it| (&*it.name, it.pods)), Some(("b", 9)));
     assert_eq!(decision.negative_ebc_cause(), Some(Cause::AtMaxScale));
 }
+
+const CPU: &str = "{name: cpu, resource: cpu, target: 50%}";
+
+#[test]
+fn a_resource_follows_a_rise_at_once_a_fall_after_its_window_and_no_noise() {
+    for policy in ["policy=kpa", "policy=goal"] {
+        let mut workload = workload(&format!("{policy} min-scale=1"), CPU, 10);
+        for total in [500.0, 550.0, 450.0, 530.0] {
+            assert_eq!(workload.run(30, &[total]).desired_pods, 10);
+        }
+        assert_eq!(workload.run(2, &[540.0]).desired_pods, 10);
+        assert_eq!(workload.run(2, &[650.0]).desired_pods, 13);
+        assert_eq!([18, 4].map(|seconds| workload.run(seconds, &[400.0]).desired_pods), [13, 8]);
+    }
+}
+
+#[test]
+fn a_resource_sizes_what_runs_and_neither_keeps_nor_wakes_it() {
+    for cpu in [300.0, FAILS] {
+        let mut worker = workload("", &format!("[{QUERY}, {CPU}]"), 1);
+        assert_eq!(worker.run(30, &[1.0, 300.0]).desired_pods, 6);
+        assert_eq!(worker.run(60, &[FAILS, 400.0]).desired_pods, 8);
+        assert_eq!(worker.run(100, &[0.0, cpu]).desired_pods, 0);
+    }
+    let mut server = Workload { load: Some(1.0), ..workload("", CPU, 1) };
+    assert_eq!(server.run(30, &[300.0]).desired_pods, 6);
+    server.load = Some(0.0);
+    assert_eq!(server.run(100, &[300.0]).desired_pods, 0);
+
+    let mut alone = workload("", CPU, 1);
+    alone.seen.path.no_activator = true;
+    assert_eq!([300.0, FAILS, 0.0, 300.0].map(|total| alone.run(100, &[total]).desired_pods), [6, 6, 1, 6]);
+}
+
+#[test]
+fn a_total_up_to_the_activation_threshold_counts_only_for_what_runs_anyway() {
+    let signal = "{name: b, query: q, target: 1, activation-threshold: 5}";
+    let mut worker = workload("", signal, 0);
+    assert_eq!(worker.run(60, &[5.0]).desired_pods, 0);
+    assert_eq!(worker.run(2, &[6.0]).desired_pods, 6);
+    assert_eq!(worker.run(100, &[5.0]).desired_pods, 0);
+    assert_eq!(workload("min-scale=1", signal, 1).run(60, &[5.0]).desired_pods, 5);
+}
+
+#[test]
+fn an_answer_per_pod_that_lags_is_not_multiplied_by_the_new_count() {
+    let mut workload = workload("", "{name: b, query: q, target: 100, per-pod: true}", 4);
+    assert_eq!(workload.run(40, &[100.0]).desired_pods, 4);
+    assert_eq!(workload.run(14, &[200.0]).desired_pods, 8);
+    assert_eq!(workload.run(60, &[100.0]).desired_pods, 8);
+    assert_eq!(workload.run(22, &[50.0]).desired_pods, 4);
+}
+
+#[test]
+fn fallback_pods_are_the_least_count_once_the_signal_has_been_stale_for_its_window() {
+    let signal = "{name: b, query: q, target: 100, fallback-pods: 3}";
+    for policy in ["policy=kpa", "policy=goal"] {
+        let mut worker = workload(policy, signal, 0);
+        for (seconds, total) in [(30, 0.0), (18, FAILS), (2, 0.0), (20, FAILS)] {
+            assert_eq!(worker.run(seconds, &[total]).desired_pods, 0);
+        }
+        let decision = worker.run(2, &[FAILS]);
+        assert_eq!(decision.desired_pods, 3);
+        assert_eq!(
+            [FAILS, 0.0, 800.0, FAILS].map(|total| worker.run(100, &[total]).desired_pods),
+            [3, 0, 8, 8]
+        );
+    }
+}

@@ -1,6 +1,15 @@
 //! From a pod's series to its value, and from the pods' values to a signal's total.
 
+use crate::autoscaler::sample::{Failure, Reason, checked};
 use crate::autoscaler::settings::Combine;
+
+/// The value that a series' or an answer's number stands for.
+pub fn value_of(number: f64, if_nan: Option<f64>) -> Result<f64, Failure> {
+    if !number.is_nan() {
+        return checked(number);
+    }
+    if_nan.ok_or_else(|| Failure::new(Reason::InvalidValue, "the value is NaN; if-nan can give it one"))
+}
 
 /// `None` without a series.
 pub fn combine(how: Combine, values: &[f64]) -> Option<f64> {

@@ -7,9 +7,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Reading;
-use crate::autoscaler::scaling::{Observation, PanicTimer, SignalCount, pods};
-use crate::autoscaler::settings::{Aggregation, Settings, Signal, SignalSource};
+use super::{Reading, Surroundings};
+use crate::autoscaler::scaling::{PanicTimer, SignalCount, pods};
+use crate::autoscaler::settings::{Aggregation, Query, Settings, Signal, SignalSource};
 use crate::autoscaler::time::{Second, whole_seconds};
 use crate::autoscaler::window::newest_weight;
 
@@ -30,13 +30,24 @@ pub struct SignalWindow {
     totals: VecDeque<Total>,
     /// The latest reading, unless that was stale.
     fresh_at: Option<Second>,
+    /// The first of the readings that have all been stale.
+    stale_since: Option<Second>,
+    /// The ready pods at each decision of the window, for a query whose answer is per pod.
+    ready_pods: VecDeque<(Second, u32)>,
     pub panic: PanicTimer,
 }
 
 impl SignalWindow {
     pub fn new(signal: &Signal) -> Self {
-        let (signal, totals) = (signal.clone(), VecDeque::new());
-        Self { signal, has_asked: false, totals, fresh_at: None, panic: PanicTimer::default() }
+        Self {
+            signal: signal.clone(),
+            has_asked: false,
+            totals: VecDeque::new(),
+            fresh_at: None,
+            stale_since: None,
+            ready_pods: VecDeque::new(),
+            panic: PanicTimer::default(),
+        }
     }
 
     pub fn is_continued_by(&self, next: &Self) -> bool {
@@ -57,12 +68,32 @@ impl SignalWindow {
         self.totals.pop_back_if(|it| it.at == now);
         self.totals.extend(reading.total.map(|value| Total { at: now, value, is_partial: reading.stale }));
         self.fresh_at = (!reading.stale).then_some(now);
-        self.has_asked |= reading.total > Some(0.0);
+        self.stale_since = reading.stale.then(|| self.stale_since.unwrap_or(now));
+        self.has_asked |= reading.total > Some(0.0) || self.fallback_pods(now).is_some();
     }
 
     pub fn forget_before(&mut self, now: Second) {
         self.totals.retain(|it| it.at >= now);
+        self.ready_pods.clear();
+        self.stale_since = self.stale_since.map(|since| since.max(now));
         (self.fresh_at, self.panic) = (self.fresh_at.filter(|&at| at >= now), PanicTimer::default());
+    }
+
+    fn is_stale(&self, now: Second) -> bool {
+        self.fresh_at.is_none_or(|at| now.since(at) > MAX_READING_AGE)
+    }
+
+    fn fallback_pods(&self, now: Second) -> Option<u32> {
+        self.signal
+            .fallback_pods
+            .filter(|_| self.stale_since.is_some_and(|since| now.since(since) >= self.signal.stable_window))
+    }
+
+    /// Whether the signal is a reason to run at all, or may be one and cannot be read. A resource never is, as an
+    /// idle pod uses some too.
+    pub fn is_active(&self, now: Second) -> bool {
+        !self.signal.is_resource()
+            && (self.is_stale(now) || self.peak(now) > Some(self.signal.activation_threshold))
     }
 
     /// The count, and for how much longer the signal is in panic.
@@ -70,17 +101,25 @@ impl SignalWindow {
         &mut self,
         now: Second,
         settings: &Settings,
-        seen: &Observation,
+        around: &Surroundings,
     ) -> (SignalCount, Option<Duration>) {
-        let Signal { target, stable_window, panic_window, .. } = self.signal;
-        let [stable, recent] = [stable_window, panic_window].map(|it| self.average(now, it, settings));
-        let pods_for = |load: Option<f64>| pods(without_noise(load.unwrap_or(0.0) / target).ceil());
-        let stale = self.fresh_at.is_none_or(|at| now.since(at) > MAX_READING_AGE);
-        let count = SignalCount { name: self.signal.name.clone(), load: stable, target, pods: 0, stale };
+        let (Signal { target, stable_window, activation_threshold, .. }, seen) = (&self.signal, &around.seen);
+        let (target, stable_window, activation_threshold) = (*target, *stable_window, *activation_threshold);
+        let [stable, recent] = self.loads(now, settings, around.ready_pods);
+        let name = self.signal.name.clone();
+        let count = SignalCount { name, load: stable, target, pods: 0, stale: self.is_stale(now) };
         if seen.path.unreachable && self.signal.is_query() {
             // Its successor has the same query, so a revision that has been replaced would never go.
             return (SignalCount { stale: false, ..count }, None);
         }
+        let is_below_threshold =
+            self.peak(now).is_some_and(|peak| peak > 0.0 && peak <= activation_threshold);
+        let may_only_size =
+            self.signal.is_resource() || (is_below_threshold && self.fallback_pods(now).is_none());
+        if may_only_size && !(around.is_kept && seen.asked_for() > 0) {
+            return (SignalCount { stale: false, ..count }, None);
+        }
+        let pods_for = |load: Option<f64>| pods(without_noise(load.unwrap_or(0.0) / target).ceil());
         // Only a rise is a burst. Pods that do not follow, as when we only observe, must not keep a panic going.
         let is_rising = pods_for(recent) > pods_for(stable);
         if is_rising {
@@ -88,7 +127,46 @@ impl SignalWindow {
         }
         let left = self.panic.remaining(now, stable_window);
         let load = if left.is_some() && is_rising { recent } else { stable };
-        (SignalCount { load, pods: pods_for(load), ..count }, left)
+        let mut count = SignalCount { load, pods: pods_for(load), ..count };
+        let present = seen.asked_for();
+        if present != count.pods
+            && load.is_some_and(|load| load > 0.0 && self.signal.tolerates(load / f64::from(present)))
+        {
+            count.pods = present;
+        }
+        if let Some(fallback) = self.fallback_pods(now).filter(|&fallback| fallback > count.pods) {
+            count.pods = fallback;
+        }
+        (count, left)
+    }
+
+    /// The totals of the stable and the panic window.
+    fn loads(&mut self, now: Second, settings: &Settings, ready_pods: u32) -> [Option<f64>; 2] {
+        let Signal { target, stable_window, panic_window, .. } = self.signal;
+        // The metrics API has averaged already. Like the HPA, we follow a rise at once, and a fall once it has lasted.
+        if self.signal.is_resource() {
+            return [self.peak(now).map(without_noise); 2];
+        }
+        let averages = [stable_window, panic_window].map(|window| self.average(now, window, settings));
+        if !matches!(self.signal.source, SignalSource::Query(Query { per_pod: true, .. })) {
+            return averages;
+        }
+        while self.ready_pods.pop_front_if(|(at, _)| now.since(*at) >= stable_window).is_some() {}
+        self.ready_pods.push_back((now, ready_pods.max(1)));
+        let counts = || self.ready_pods.iter().map(|&(_, pods)| f64::from(pods));
+        let ready = f64::from(ready_pods.max(1));
+        // An answer may be of any count in the window. Times the newest, each step would be taken again and again.
+        let total = |per_pod: f64| match per_pod {
+            _ if self.signal.tolerates(per_pod) => per_pod * ready,
+            _ if per_pod > target => (per_pod * counts().fold(ready, f64::min)).max(target * ready),
+            _ => (per_pod * counts().fold(ready, f64::max)).min(target * ready),
+        };
+        averages.map(|average| average.map(total))
+    }
+
+    fn peak(&self, now: Second) -> Option<f64> {
+        let in_window = self.totals.iter().filter(|total| now.since(total.at) < self.signal.stable_window);
+        in_window.map(|total| total.value).reduce(f64::max)
     }
 
     /// Partial totals count only where they raise the average. Else they would lower the count once the signal is

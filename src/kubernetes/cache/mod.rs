@@ -17,6 +17,7 @@ use super::objects::{
     PodAutoscaler, RevisionDeployment, ServerlessService, Service,
 };
 use super::store::{Key, Store};
+use crate::autoscaler::signal::PodFacts;
 use crate::revision::{DiscoveryHealth, RevisionId};
 
 pub use installs::{Install, Installs};
@@ -29,6 +30,8 @@ const STALE: &str = "burstscale_discovery_stale";
 #[derive(Default)]
 pub struct Objects {
     pub pods: Store<Pod>,
+    /// Watched only in the copy of a reader of the metrics API.
+    pub pod_facts: Store<PodFacts>,
     pub autoscalers: Store<PodAutoscaler>,
     /// A daemon that only observes does without Knative's Revisions while it cannot list them.
     pub revisions: Store<KnativeRevision>,

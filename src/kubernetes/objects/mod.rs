@@ -13,6 +13,7 @@ mod properties;
 mod selector;
 mod start_failure;
 mod status;
+mod usage;
 
 use std::collections::BTreeMap;
 

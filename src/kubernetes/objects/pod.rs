@@ -161,7 +161,7 @@ fn takes_early_requests(pod: &DynamicObject, containers: &[&Value]) -> bool {
         && times().is_some_and(|(unready_since, started)| unready_since.since(started) <= FIRST_STATUS_LAG)
 }
 
-fn is_a_queue_proxy(container: &Value) -> bool {
+pub(super) fn is_a_queue_proxy(container: &Value) -> bool {
     ports(container).any(|(name, _)| name == STATS_PORT)
 }
 

@@ -99,6 +99,14 @@ pub async fn follow_as<S: Projection, P: Fn(&mut Objects) -> &mut Store<S::Outpu
     }
 }
 
+/// Lists a kind that cannot be watched. The metrics API has no pages either.
+pub async fn list<T: Kind>(client: kube::Client, namespace: &str) -> Result<BTreeMap<Key, Arc<T>>> {
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource::<T>());
+    let page: ListPage<T> =
+        client.request(Request::new(api.resource_url()).list(&ListParams::default())?).await?;
+    Ok(page.items.into_iter().flatten().filter_map(|item| item.0).collect())
+}
+
 /// Where a list or a watch goes on from.
 enum Cursor<T> {
     /// The objects are swapped in only when they are all there, so that a relist never empties the store.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::latest::{Latest, SignalResult};
 use crate::autoscaler::sample::{Failure, Load, PodLoad, Reason, checked};
 use crate::autoscaler::settings::{LoadMetrics, PodMetric};
-use crate::autoscaler::signal::{Counters, combine};
+use crate::autoscaler::signal::{Counters, combine, value_of};
 use crate::prometheus::parser::{FilteringParser, ParsedSeries};
 
 /// All that is wanted of a metrics endpoint.
@@ -105,7 +105,9 @@ impl SignalCollector {
 
 fn value(metric: &PodMetric, parsed: &ParsedSeries, counters: &mut Counters, now: Duration) -> SignalResult {
     let PodMetric { selector, .. } = metric;
-    let series = parsed.select(selector)?;
+    let series = parsed.select_with(selector, |number| {
+        if metric.rate { checked(number) } else { value_of(number, metric.if_nan) }
+    })?;
     if let Some(kind) = parsed.cumulative_type(&selector.name).filter(|_| !metric.rate) {
         let detail = format!("the page says that {} is of a {kind}; set rate: true", selector.name);
         return Err(Failure::new(Reason::WrongType, detail));
@@ -206,6 +208,13 @@ mod tests {
         ] {
             assert_eq!(shown(keys, &[text]).await.0, expected, "{text}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn if_nan_stands_for_each_series_that_is_nan_and_for_nothing_else() {
+        let keys = "metric: m, if-nan: 2";
+        assert_eq!(shown(keys, &["m{a=\"1\"} NaN\nm{a=\"2\"} 5"]).await.0, Ok(Some(7.0)));
+        assert_eq!(shown(keys, &["m +Inf"]).await.0, Err(Reason::InvalidValue));
     }
 
     #[tokio::test(start_paused = true)]

@@ -2,29 +2,35 @@
 //!
 //! Each source leaves its latest result, and the owner takes them all once a second, so that no slow source holds
 //! up a decision. The round scrapes the metrics endpoint that has the load. Any other endpoint, and each query, has
-//! a task of its own. So has an app's endpoint whose gauges only add to its sidecar's load.
+//! a task of its own. So has an app's endpoint whose gauges only add to its sidecar's load. CPU and memory are read
+//! for a whole namespace, by the cluster's reader.
 
 mod collector;
 mod endpoints;
 mod latest;
 mod query;
+mod usage;
 
 use std::sync::Arc;
 
 use tracing::{info, warn};
 
 pub use collector::SignalCollector;
+pub use usage::UsageBoard;
 
 use super::Client;
 use crate::autoscaler::sample::{Failure, Reason};
-use crate::autoscaler::settings::SignalSource;
-use crate::autoscaler::signal::Reading;
+use crate::autoscaler::settings::{Signal, SignalSource};
+use crate::autoscaler::signal::{Reading, UsageTracker};
 use crate::revision::{LoadSource, PodSet, RevisionId, Spec};
 use endpoints::MetricsEndpoints;
 use query::Poller;
 
 pub struct SignalSources {
+    client: Arc<Client>,
     spec: Arc<Spec>,
+    /// Present while a signal is a resource.
+    usage: Option<Arc<usage::Slot>>,
     endpoints: MetricsEndpoints,
     /// Each signal's state, in the order of the settings.
     states: Vec<State>,
@@ -35,6 +41,7 @@ pub struct SignalSources {
 struct State {
     /// The poller of a signal that is a query.
     poller: Option<Poller>,
+    tracker: UsageTracker,
     total: Option<f64>,
     is_failing: bool,
 }
@@ -53,7 +60,9 @@ impl SignalSources {
         }
         let new = || {
             Box::new(Self {
+                client: client.clone(),
                 spec: spec.clone(),
+                usage: None,
                 endpoints: MetricsEndpoints::default(),
                 states: Vec::new(),
                 are_app_gauges_failing: false,
@@ -115,11 +124,24 @@ impl SignalSources {
         ready_pods: Option<u32>,
     ) -> (Vec<Reading>, Vec<(Arc<str>, Failure)>) {
         self.log_app_gauges(id);
+        let ask = || self.usage.take().unwrap_or_else(|| self.client.usage.ask(id));
+        self.usage = self.spec.settings.has_resource_signal().then(ask);
+        let usage = self.usage.as_ref().map_or(Ok(None), |slot| slot.lock().get());
         let (mut readings, mut problems) = (Vec::new(), Vec::new());
         for (signal, state) in self.spec.settings.signals.iter().zip(&mut self.states) {
-            let (total, stale, failure) = match &state.poller {
-                Some(poller) => poller.latest(),
-                None => self.endpoints.total(&signal.name, ready_pods, state.total),
+            let (total, stale, failure) = match (&signal.source, &state.poller) {
+                (SignalSource::Resource(_), _) if ready_pods == Some(0) => (None, false, None),
+                (SignalSource::Resource(metric), _) => {
+                    let total = usage.clone().and_then(|usage| {
+                        usage.map(|usage| state.tracker.total(signal, metric, &usage)).transpose()
+                    });
+                    total.map_or_else(
+                        |failure| (None, true, Some(failure)),
+                        |total| (total, total.is_none(), None),
+                    )
+                }
+                (_, Some(poller)) => poller.latest(),
+                (_, None) => self.endpoints.total(&signal.name, ready_pods, state.total),
             };
             let (name, failure) = (signal.name.clone(), failure.filter(|_| stale));
             match (&failure, state.is_failing) {
@@ -132,10 +154,24 @@ impl SignalSources {
             (state.total, state.is_failing) = (total, stale && (state.is_failing || failure.is_some()));
             if stale {
                 let unread = || Failure::new(Reason::MissingMetric, "not read yet");
-                problems.push((name.clone(), failure.unwrap_or_else(unread)));
+                problems.push((
+                    name.clone(),
+                    failure.map_or_else(unread, |failure| with_advice(signal, failure)),
+                ));
             }
             readings.push(Reading { name, total, stale });
         }
         (readings, problems)
     }
+}
+
+/// Names `fallback-pods` where a server cannot be read. A fault in a value comes with advice of its own.
+fn with_advice(signal: &Signal, failure: Failure) -> Failure {
+    let is_of_a_value =
+        matches!(failure.reason, Reason::MissingMetric | Reason::InvalidValue | Reason::WrongType);
+    if is_of_a_value || signal.fallback_pods.is_some() || matches!(signal.source, SignalSource::Metric(_)) {
+        return failure;
+    }
+    let detail = format!("{} (fallback-pods can set a least count for such times)", failure.detail);
+    Failure { detail: detail.into(), ..failure }
 }

@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::latest::Latest;
 use crate::autoscaler::sample::{Failure, Reason};
 use crate::autoscaler::settings::Query;
+use crate::autoscaler::signal::value_of;
 use crate::config::PrometheusAccess;
 use crate::prometheus::api::{self, Answer};
 use crate::prometheus::client::QueryClient;
@@ -100,6 +101,7 @@ impl QueryTask {
         let params = [("query", &*self.query.query)];
         let mut answer = server.get("query", &params, MAX_ANSWER_BYTES, api::value).await?;
         self.kept = Some(server);
+        answer.data = answer.data.map(|number| value_of(number, self.query.if_nan)).transpose()?;
         // What a partial answer lacks is not known to be absent.
         if answer.partial.is_none() {
             let empty =
