@@ -18,8 +18,9 @@ pub(super) type Slot = Mutex<Latest<Arc<Usage>>>;
 pub struct UsageBoard(Mutex<BTreeMap<RevisionId, Weak<Slot>>>);
 
 impl UsageBoard {
-    /// The longest wait between two readings, and the longest that one may take.
-    pub const MAX_INTERVAL: Duration = Duration::from_secs(15);
+    /// The longest wait between two readings. At the HPA's own 15 s, we would see a rise no sooner than it does.
+    pub const MAX_INTERVAL: Duration = Duration::from_secs(5);
+    /// The longest that a reading may take.
     pub const TIMEOUT: Duration = Duration::from_secs(15);
 
     pub(super) fn ask(&self, id: &RevisionId) -> Arc<Slot> {

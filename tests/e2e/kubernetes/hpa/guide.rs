@@ -35,7 +35,7 @@ async fn the_replicas_never_dip_on_the_way_from_an_hpa_and_back() {
         let table = crate::status::status(&daemon, &[]).await;
         assert!(table.text().contains("hpa:4"), "{table}");
         let browser = Browser::open(&daemon).await;
-        browser.click("#revisions [data-key='shop/web']").await;
+        browser.click("a[href='#shop/web']").await;
         browser.shows("[data-key='Comparison']", "the HPA asked for").await;
         drop(browser);
 

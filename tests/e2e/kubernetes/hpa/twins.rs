@@ -46,7 +46,7 @@ struct Periods {
 }
 
 const SHORT: Periods =
-    Periods { sync: 2, stabilization: Some(8), stable_window: 6, resolutions: &[3], rises: 1, rest: 10 };
+    Periods { sync: 2, stabilization: Some(8), stable_window: 6, resolutions: &[3], rises: 1, rest: 7 };
 const DEFAULT: Periods =
     Periods { sync: 15, stabilization: None, stable_window: 60, resolutions: &[15, 60], rises: 5, rest: 45 };
 
@@ -80,7 +80,9 @@ impl Twins {
     async fn create(&self, cluster: &Cluster, periods: &Periods) {
         let [its, ours] = self.names().map(|name| {
             let mut hpa = hpa(&name);
-            if let Some(seconds) = if self.scenario.is_stabilized { periods.stabilization } else { Some(0) } {
+            let stabilization = if self.scenario.is_stabilized { periods.stabilization } else { Some(0) };
+            // Any `behavior` also slows a rise, to a step in 15 s.
+            if let Some(seconds) = stabilization.filter(|_| self.scenario.pods[1] < self.scenario.pods[0]) {
                 hpa["spec"]["behavior"] = json!({"scaleDown": {"stabilizationWindowSeconds": seconds}});
             }
             [deployment(&name, self.scenario.pods[0]), hpa]
