@@ -179,7 +179,7 @@ fn the_base_may_only_list_and_watch() {
     let rules: Vec<_> = objects.iter().filter_map(|object| object["rules"].as_array()).flatten().collect();
     assert!(!rules.is_empty());
     for rule in rules {
-        assert_eq!(rule["verbs"], json!(["list", "watch"]), "{rule}");
+        assert!([json!(["list", "watch"]), json!(["list"])].contains(&rule["verbs"]), "{rule}");
     }
 }
 

@@ -138,6 +138,24 @@ async fn each_bad_answer_to_a_query_is_named_and_no_request_goes_elsewhere() {
 }
 
 #[tokio::test]
+async fn status_names_the_key_that_would_help_and_it_does() {
+    let (idle, down) = (Pod::start(Prometheus::answer(&["NaN"])).await, Pod::start(Answer::Close).await);
+    let daemon = Daemon::run(&config([
+        worker("ratio", json!({"prometheus": idle.endpoint()})),
+        worker("mended", json!({"prometheus": idle.endpoint(), "if-nan": 150})),
+        worker("blind", json!({"prometheus": down.endpoint()})),
+        worker("covered", json!({"prometheus": down.endpoint(), "fallback-pods": 3})),
+    ]))
+    .await;
+    for (name, key) in [("ratio", "if-nan"), ("blind", "fallback-pods")] {
+        let path = format!("/api/v1/revisions/shop/{name}");
+        poll(async || daemon.get(&path).await.contains(key).then_some(())).await.expect(key);
+    }
+    daemon.reaches("mended", &[("desired_pods", 2.0)]).await;
+    daemon.reaches("covered", &[("desired_pods", 3.0)]).await;
+}
+
+#[tokio::test]
 async fn a_partial_answer_is_stale_and_can_only_raise_the_count() {
     let answer = |total: &str, remarks: Value| {
         let data = json!({"status": "success", "data": {"resultType": "scalar", "result": [1, total]}});
@@ -358,6 +376,10 @@ fn a_bad_key_is_named_with_its_cause() {
         (
             json!({"signals": [{"name": "s", "metric": "a{b=~'('}", "target": 1}]}),
             ["signals[0].metric", "regex"],
+        ),
+        (
+            json!({"signals": {"name": "s", "resource": "cpu", "target": "70%"}}),
+            ["signals[0].resource", "in a cluster"],
         ),
         (worker("app", json!({})), ["signals[0].prometheus", "URL"]),
     ] {

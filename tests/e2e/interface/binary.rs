@@ -121,6 +121,7 @@ pub fn printed() -> Lines {
         "check --config tests/data/configs/v1.yaml".to_owned(),
         "check --config tests/data/configs/v1-bounds.yaml".to_owned(),
         "check --config tests/data/configs/v1-signals.yaml".to_owned(),
+        "check --config tests/data/configs/v1-signal-fallbacks.yaml".to_owned(),
         format!("replay --config {other} tests/data/recordings/v1.jsonl"),
         format!("replay --config tests/data/configs/v1.yaml {gap}"),
         format!("replay --summary --config {other} {}", busy.display()),

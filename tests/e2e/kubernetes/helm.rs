@@ -53,7 +53,8 @@ fn rights(values: Value) -> Vec<String> {
     for role in render(&values) {
         let namespace = role["metadata"]["namespace"].as_str().unwrap_or("*");
         for rule in items(&role["rules"]) {
-            let resource = rule["resources"][0].as_str().unwrap();
+            let is_of_metrics = rule["apiGroups"][0] == "metrics.k8s.io";
+            let resource = if is_of_metrics { "podmetrics" } else { rule["resources"][0].as_str().unwrap() };
             rights.extend(
                 items(&rule["verbs"])
                     .map(|verb| format!("{namespace} {} {resource}", verb.as_str().unwrap())),
@@ -241,12 +242,16 @@ async fn an_upgrade_keeps_the_feeds_certificate() {
 #[test]
 #[ignore = "needs helm"]
 fn the_rights_follow_the_values() {
-    assert_eq!(rights(json!({})), ["* list deployments", "* list horizontalpodautoscalers", "* list pods"]);
+    assert_eq!(
+        rights(json!({})),
+        ["* list deployments", "* list horizontalpodautoscalers", "* list podmetrics", "* list pods"]
+    );
     assert_eq!(
         rights(json!({"workloads": ["rollouts.argoproj.io"], "namespaces": ["shop"]})),
         [
             "shop get rollouts/scale",
             "shop list horizontalpodautoscalers",
+            "shop list podmetrics",
             "shop list pods",
             "shop list rollouts"
         ]
@@ -259,6 +264,7 @@ fn the_rights_follow_the_values() {
             "serving list configmaps",
             "serving list pods",
             "shop list podautoscalers",
+            "shop list podmetrics",
             "shop list pods",
             "shop list revisions",
             "shop list serverlessservices"
@@ -266,8 +272,8 @@ fn the_rights_follow_the_values() {
     );
     assert_eq!(
         rights(json!({"workloads": ["statefulsets.apps"], "action": "scale"})).join(", "),
-        "* create events, * get leases, * get statefulsets/scale, * list horizontalpodautoscalers, * list pods, \
-         * list statefulsets, * update statefulsets/scale, ops create leases, ops delete leases, \
+        "* create events, * get leases, * get statefulsets/scale, * list horizontalpodautoscalers, * list podmetrics, \
+         * list pods, * list statefulsets, * update statefulsets/scale, ops create leases, ops delete leases, \
          ops get leases, ops list leases, ops update leases"
     );
     let has = |values, right: &str| rights(values).iter().any(|it| it == right);
