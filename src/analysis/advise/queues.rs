@@ -5,10 +5,9 @@ use std::time::Duration;
 use super::history::RevisionHistory;
 use super::load::{at, known_points, median};
 use crate::analysis::simulate::SoftLimit;
+use crate::analysis::trace::unqueued_duration;
 use crate::autoscaler::settings::Settings;
 
-/// If a smaller share of the requests met no queue, they do not show how long the rest would have taken.
-const ENOUGH_UNQUEUED: f64 = 0.05;
 /// A queue that lasts for this many seconds is not waiting for pods to start.
 pub const STANDING_SECONDS: i64 = 300;
 /// A queue stands only while more work arrives than the pods can do. Where no series says how much, it is taken to
@@ -51,11 +50,10 @@ impl Queues {
         let standing = Vec::from_iter(standing.flatten().copied().filter(|&it| capacity(it) > 0.0));
 
         let duration = duration.map(|it| it.as_secs_f64());
-        let unqueued_requests = sum(&history.rps, &unqueued);
-        let known_duration = (unqueued_requests > ENOUGH_UNQUEUED * requests)
-            .then(|| sum(&history.concurrency, &unqueued) / unqueued_requests)
-            .or(duration)
-            .filter(|_| history.rps.is_some());
+        let known_duration =
+            unqueued_duration(sum(&history.concurrency, &unqueued), sum(&history.rps, &unqueued), requests)
+                .or(duration)
+                .filter(|_| history.rps.is_some());
         let work = if let Some(seconds) = known_duration {
             Vec::from_iter(queued.iter().map(|&point| (point, rps(point) * seconds)))
         } else if history.rps.is_some() {

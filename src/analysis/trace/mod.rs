@@ -23,7 +23,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 
 pub use format::Format;
-pub use history::{Choice, Chosen, Export, History, Recorded, Recording, Series, Step};
+pub use history::{Choice, Chosen, Export, History, Recorded, Recording, Series, Step, unqueued_duration};
 pub use log::Filter;
 pub use log::{examples::layouts as example_logs, json::walk as walk_json};
 pub use reading::{Reading, TimeMark, length};

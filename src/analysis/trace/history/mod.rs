@@ -22,6 +22,7 @@ pub use recorded::{Recorded, Recording};
 use super::reading::length;
 use super::waits::Waits;
 use super::{DAY, MAX_REQUEST_DAYS, MAX_SPAN_DAYS, Micros, SECOND};
+pub use waits::unqueued_duration;
 
 const MAX_VALUES: usize = 10_000_000;
 const MAX_STEP: Micros = 3600 * SECOND;

@@ -48,6 +48,12 @@ pub(super) fn remove(rows: &mut [Row], step: Micros, known: Known) -> Waits {
     }
 }
 
+/// A request's duration in seconds, from the sums of the concurrency and of the rate over the steps without a queue.
+/// `whole_rate` is the sum over all steps.
+pub fn unqueued_duration(concurrency: f64, rate: f64, whole_rate: f64) -> Option<f64> {
+    (rate > ENOUGH_UNQUEUED * whole_rate).then(|| concurrency / rate)
+}
+
 /// The runs of `true`.
 fn runs(flags: &[bool]) -> impl Iterator<Item = Range<usize>> {
     let ranges = flags.chunk_by(|a, b| a == b).scan(0, |end, run| {
@@ -76,11 +82,10 @@ fn past_the_seats(rows: &mut [Row], step: Micros, seats: &Series, duration: Opti
     let growth = |at: usize| (backlog[at] - before(at)) / seconds(step);
     let (calm_rate, rate) = (sum(&calm, &|at| rows[at].rps), sum(&touched, &|at| rows[at].rps));
     // Little's law holds for the calm steps, and also for the seats, through which all but the backlog went.
-    let typical = if calm_rate > ENOUGH_UNQUEUED * (calm_rate + rate) {
-        sum(&calm, &|at| rows[at].concurrency) / calm_rate
-    } else {
-        sum(&touched, &|at| rows[at].concurrency - backlog[at]) / (rate - sum(&touched, &growth))
-    };
+    let typical = unqueued_duration(sum(&calm, &|at| rows[at].concurrency), calm_rate, calm_rate + rate)
+        .unwrap_or_else(|| {
+            sum(&touched, &|at| rows[at].concurrency - backlog[at]) / (rate - sum(&touched, &growth))
+        });
     if duration.is_none() && !(typical > 0.0 && typical.is_finite()) {
         return 0;
     }
