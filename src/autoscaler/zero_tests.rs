@@ -5,9 +5,14 @@ use super::settings::tests::definition;
 use super::*;
 use crate::autoscaler::scaling::RequestPath;
 
-/// Six hours with a visit every half hour, and pods that follow each decision at once. Checks each decision
-/// against the promise that stands, and gives the share that was promised.
+/// With a visit every half hour.
 fn promised_share(settings: &[(&str, &str)]) -> f64 {
+    promised_share_with(settings, |second| (600..620).contains(&(second % 1800)))
+}
+
+/// Six hours with pods that follow each decision at once. Checks each decision against the promise that stands, and
+/// gives the share that was promised.
+fn promised_share_with(settings: &[(&str, &str)], is_visited: impl Fn(i64) -> bool) -> f64 {
     let with = |it: crate::autoscaler::settings::Definition, &(key, value): &(&str, &str)| {
         it.with(key, value).unwrap()
     };
@@ -16,7 +21,7 @@ fn promised_share(settings: &[(&str, &str)]) -> f64 {
     let timeless = |decision: &Decision| format!("{:?}", Decision { t: Second(0), ..decision.clone() });
     let (mut pods, mut promise, mut promised) = (0, None::<(Second, String)>, 0);
     for now in (0..21_600).map(Second) {
-        let concurrency = if (600..620).contains(&(now.0 % 1800)) { 45.0 } else { 0.0 };
+        let concurrency = if is_visited(now.0) { 45.0 } else { 0.0 };
         let total = Load { concurrency, rps: concurrency };
         promise.take_if(|(until, _)| now >= *until || !total.is_zero());
         let seen = Observation {
@@ -65,4 +70,12 @@ fn each_decision_of_a_promised_time_repeats_the_last_and_most_idle_time_is_promi
 fn nothing_is_promised_while_a_pod_is_wanted_or_a_signal_is_read() {
     assert_eq!(promised_share(&[("min-scale", "1")]), 0.0);
     assert_eq!(promised_share(&[("signals", "{name: s, metric: m, target: 1}")]), 0.0);
+}
+
+#[test]
+fn pods_that_would_stand_by_under_the_other_policy_do_not_keep_a_revision_awake() {
+    for settings in [&[][..], &[("scale-down-delay", "200s")], &[("max-scale", "3")]] {
+        let share = promised_share_with(settings, |second| [300, 1000, 2600].contains(&(second / 20 * 20)));
+        assert!(share > 0.8, "{share} under {settings:?}");
+    }
 }

@@ -17,10 +17,10 @@ impl Engine {
     }
 
     pub fn stays_at_zero_until(&self, last: &Decision, latest: Second) -> Option<Second> {
-        let wants_none = last.desired_pods == 0
-            && last.by_policy.iter().all(|&(_, pods)| pods == 0)
-            && last.denied_pods.unwrap_or(0) == 0;
+        let wants_none = last.desired_pods == 0 && last.denied_pods.unwrap_or(0) == 0;
         let repeats = wants_none
+            // A policy that does not act may want pods to stand by for a day.
+            && self.running.as_ref()?.policies.iter().all(|it| it.pods == 0 || it.damping.is_at_rest)
             && self.settings.signals.is_empty()
             && self.is_settled(last)
             && countdowns(last).next().is_none()

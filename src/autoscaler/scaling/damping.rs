@@ -32,6 +32,8 @@ pub struct Damping {
     /// The count does not fall below this during a panic.
     high_water_mark: u32,
     delay: Delay,
+    /// The last count was the one that the policy wanted, so no limit is left to run out.
+    pub is_at_rest: bool,
 }
 
 impl Damping {
@@ -41,7 +43,7 @@ impl Damping {
             // As if its replicas had just been recommended, so that the delay starts over.
             delay.record(now, high_water_mark);
         }
-        Self { high_water_mark, delay }
+        Self { high_water_mark, delay, is_at_rest: false }
     }
 
     /// Damps a count that signals call for while the load is unknown, which does not show that a panic has ended.
@@ -84,6 +86,7 @@ impl Damping {
                 count.hold(LimitKind::ScaleDownDelay, pods, left);
             }
         }
+        self.is_at_rest = count.pods == wanted.pods;
         count
     }
 }
