@@ -41,7 +41,7 @@ use signal::Reading;
 use time::Second;
 
 pub enum Input<'a> {
-    /// Windows and what has been learned carry over.
+    /// Windows and what has been learned carry over, the latter unless the metric changes.
     Settings(&'a Settings),
     Pods(Discovered),
     /// Since when this process has set the replicas, or `None` if it does not.
@@ -118,7 +118,10 @@ impl Autoscaler {
         self.conclude();
         match input {
             Input::Grant(_) => {}
-            Input::Settings(settings) => self.engine.change_settings(settings),
+            Input::Settings(settings) => {
+                self.engine.forget_unless_in(settings.metric);
+                self.engine.change_settings(settings);
+            }
             Input::Pods(discovered) => self.intake.discover(now, discovered),
             Input::Leadership(since) => self.intake.leader_since = since,
             Input::Report { activator, load, waits } => self.intake.reports.put(activator, load, waits, now),

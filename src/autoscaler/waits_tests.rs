@@ -116,3 +116,18 @@ fn a_decision_has_the_harm_since_the_one_before_and_says_whether_all_measured() 
     let part = served.pass(2, waits(1, 0), [None; 2]);
     assert_eq!((part.harm, part.is_harm_whole), (harm(2, 0), Some(false)));
 }
+
+#[test]
+fn refused_requests_are_not_timed_as_served() {
+    let settings = definition("", "", 10).resolve().unwrap();
+    let mut seen = Observation { ready_pods: 3, ..Observation::default() };
+    let mut demand = demand::Demand::new(&seen);
+    // 30 seats serve 15 requests of 2 s a second. From the second minute on, the queue is full.
+    for second in 0..360 {
+        let (concurrency, rps, lost) = if second < 60 { (20.0, 10.0, 0) } else { (330.0, 325.0, 310) };
+        seen.harm.lost = if second == 60 { 0 } else { lost };
+        demand.observe(Second(second), &settings, &seen, Load { concurrency, rps });
+    }
+    let duration = demand.queue(&settings).duration;
+    assert!((1.9..2.1).contains(&duration), "{duration}");
+}

@@ -41,8 +41,6 @@ pub struct Tick {
     pub arrivals: f64,
     /// The seats that would have been in use, had there been enough all along.
     pub seats: f64,
-    /// The seats that this second's arrivals would keep in use if they kept coming.
-    pub offered: f64,
     /// If measured, the requests whose wait crossed max-wait in this second, or that were refused. Those may be
     /// more than the arrivals. Otherwise an estimate of how many of the arrivals wait too long.
     pub delayed: f64,
@@ -95,6 +93,11 @@ impl Demand {
         self.startup.estimate(settings)
     }
 
+    /// Whether a request that finds no pod waits for longer than max-wait.
+    pub fn is_cold_start_late(&self, settings: &Settings) -> bool {
+        self.startup.outlasts(settings.max_wait, settings)
+    }
+
     pub fn delayed_ratio(&self) -> Option<f64> {
         (self.requests > 0.0).then(|| (self.delayed / self.requests).min(1.0))
     }
@@ -141,12 +144,14 @@ impl Demand {
             // A rate is not inflated by a queue, so here the queue is only supposed.
             self.durations = [0.0; 2];
             self.backlog = self.queue(settings).backlog_after(self.backlog, load.rps, capacity);
-            (tick.arrivals, tick.seats, tick.offered) = (load.rps, load.rps, load.rps);
+            (tick.arrivals, tick.seats) = (load.rps, load.rps);
         } else {
             let served = load.concurrency.min(capacity);
             // While requests queue, the seats in use are known only if the pods stayed the same.
             if served == load.concurrency || (ready_before == seen.ready_pods && served > 0.0) {
-                self.time_requests(served, load.rps - (load.concurrency - before.concurrency));
+                let ended = load.rps - (load.concurrency - before.concurrency);
+                // A lost request ends without a seat. The count of those may be of another second than the load.
+                self.time_requests(served, ended - f64::from(seen.harm.lost).min(ended.max(0.0)));
             }
             let duration = if seen.load_kind == LoadKind::Gauge { UNKNOWN_DURATION } else { self.duration() };
             self.durations = [duration, self.durations[0]];
@@ -157,7 +162,6 @@ impl Demand {
             tick.seats = (served + growth * queue.duration).max(0.0);
             tick.arrivals =
                 if seen.load_kind == LoadKind::Gauge { tick.seats / queue.duration } else { load.rps };
-            tick.offered = tick.arrivals * queue.duration;
         }
         if !tick.has_load {
             (self.backlog, tick.seats) = (0.0, 0.0);
@@ -165,7 +169,7 @@ impl Demand {
         let share = if capacity > 0.0 {
             self.queue(settings).delayed_share(self.backlog, tick.seats, capacity)
         } else {
-            f64::from(self.startup(settings) > settings.max_wait)
+            f64::from(self.is_cold_start_late(settings))
         };
         // Without a hard limit, requests wait inside the app, where no proxy sees it.
         let measured = seen.delayed_requests.filter(|_| settings.container_concurrency > 0);

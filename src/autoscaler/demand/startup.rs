@@ -6,6 +6,9 @@ use crate::autoscaler::scaling::{Observation, PodSource};
 use crate::autoscaler::settings::Settings;
 use crate::autoscaler::time::Second;
 
+/// Added to each timing, since pods were asked for within the second before that was seen.
+const MARGIN: Duration = Duration::from_secs(1);
+
 pub struct Startup {
     pub learned: Option<Duration>,
     expected_pods: Option<u32>,
@@ -32,6 +35,11 @@ impl Startup {
         self.learned.unwrap_or(settings.startup).max(self.timed.map_or(Duration::ZERO, |it| it.so_far))
     }
 
+    /// Whether a start has been seen to take longer than `wait`, or is supposed to.
+    pub fn outlasts(&self, wait: Duration, settings: &Settings) -> bool {
+        self.estimate(settings).saturating_sub(self.learned.map_or(Duration::ZERO, |_| MARGIN)) > wait
+    }
+
     pub fn observe(&mut self, now: Second, settings: &Settings, seen: &Observation) {
         let before = std::mem::replace(&mut self.expected_pods, seen.expected_pods);
         let Some((from, to)) =
@@ -49,8 +57,8 @@ impl Startup {
             self.timed = Some(timed);
             return;
         }
-        // Half of the new pods are ready. They were asked for within the second before that was seen.
-        let took = timed.so_far + Duration::from_secs(1);
+        // Half of the new pods are ready.
+        let took = timed.so_far + MARGIN;
         // Too long a guess costs pods and too short a one delays requests, so it rises faster than it falls.
         let blend = |old: Duration| if took > old { (old + took) / 2 } else { (old * 3 + took) / 4 };
         self.learned = Some(self.learned.map_or(took, blend));

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::autoscaler::memory::{Memory, Watched};
+use crate::autoscaler::settings::Metric;
 use crate::autoscaler::time::Second;
 
 impl Engine {
@@ -14,6 +15,13 @@ impl Engine {
             watched_seconds: running.watched.seconds_by(now) as f32,
             demand: running.demand.learned(&running.seen),
         })
+    }
+
+    /// What was learned in one metric's unit would be misread in another's.
+    pub fn forget_unless_in(&mut self, metric: Metric) {
+        if let Some(running) = self.running.as_mut().filter(|_| metric != self.settings.metric) {
+            running.policies.iter_mut().for_each(|computed| computed.policy.forget());
+        }
     }
 
     pub fn restore(&mut self, now: Second, memory: &Memory) {

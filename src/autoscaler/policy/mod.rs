@@ -43,6 +43,9 @@ pub trait Policy: Send {
 
     /// Replaces what has been learned. `learned` is sound, and the seconds since it was taken were not observed.
     fn restore(&mut self, _learned: &Learned) {}
+
+    /// Drops what has been learned, since the load is now in another unit.
+    fn forget(&mut self) {}
 }
 
 /// All that a policy may go by.

@@ -17,7 +17,7 @@ impl Waits {
         Self { delayed: 0, waiting: 0, harm: Harm { lost: 0, longest_wait_milliseconds: 0 } };
 }
 
-/// What a lack of room did to requests over some time. No count follows from it: it is what people are told.
+/// What a lack of room did to requests over some time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Harm {
     /// The requests that were refused or timed out without a seat, or that waited past max-wait and then lost their

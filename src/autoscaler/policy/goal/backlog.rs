@@ -6,12 +6,14 @@ use super::terms::Terms;
 /// costs the start-up of more pods.
 const DRAIN_LEADS: f64 = 1.2;
 const MIN_DRAIN_SECONDS: f64 = 3.0;
+/// A backlog fades and never reaches 0, so one that takes this many seconds is tolerated under any max-wait.
+const MIN_TOLERATED_SECONDS: f64 = 0.1;
 
 /// The pods for the backlog that will be there when they are ready, if requests would wait too long in it.
 /// `backlog` is in seat-seconds, and `seats` is the forecast.
 pub fn pods(backlog: f64, seats: f64, ready_pods: f64, terms: &Terms) -> f64 {
     let capacity = ready_pods * terms.seats_per_pod;
-    let tolerated = terms.queue.max_wait * capacity;
+    let tolerated = terms.queue.max_wait.max(MIN_TOLERATED_SECONDS) * capacity;
     if backlog <= tolerated / 4.0 {
         return 0.0;
     }

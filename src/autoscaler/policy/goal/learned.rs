@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::backlog;
+use super::forecast::Forecast;
 use super::held::HeldCount;
 use super::pipeline::{Asked, Pipeline};
 use super::price::Spending;
@@ -24,6 +25,10 @@ const IDLE_REVIEW_SECONDS: i64 = 60;
 const MAX_STANDBY_SECONDS: i64 = 90_000;
 /// The memory of which delays were the policy's own, in seconds. It is that of the delayed share.
 const BLAME_MEMORY: f64 = 3600.0;
+/// After this many seconds that were not observed, the load from before them says nothing of the present one.
+const MAX_UNOBSERVED_SECONDS: i64 = 600;
+/// The past moves with a clock that is set back by more than this many seconds. Less may be two machines' skew.
+const MAX_SKEW_SECONDS: i64 = 60;
 /// No time is further from 1970 than this many seconds, so that no difference of two overflows.
 const MAX_TIME: u64 = 1 << 50;
 
@@ -124,13 +129,22 @@ impl Learned {
     pub(super) fn observe(&mut self, tick: &Tick, backlog: f64, terms: &Terms) {
         let (now, was_idle) = (tick.wall, self.is_idle());
         let has_clock_gone_back = now < self.observed_at;
+        if self.observed_at - now > MAX_SKEW_SECONDS {
+            self.move_back(self.observed_at + 1 - now);
+        }
         let is_review_due = has_clock_gone_back || self.next_review.is_some_and(|at| at <= now);
         if was_idle && !tick.has_load && !is_review_due {
             return;
         }
         let unobserved_since = self.next_deadline().filter(|&deadline| deadline + IDLE_SECONDS < now);
         self.surprises.current.take_if(|_| unobserved_since.is_some());
-        self.spending.pass((now - self.observed_at).max(0) as f64, self.planned);
+        // Seconds that were not observed are not seconds without requests.
+        self.spending.pass((unobserved_since.unwrap_or(now) - self.observed_at).max(0) as f64, self.planned);
+        if unobserved_since.is_some_and(|since| now - since > MAX_UNOBSERVED_SECONDS) {
+            self.reaction.forecast = Forecast::new();
+            self.reaction.release();
+            self.for_backlog = HeldCount::default();
+        }
         if was_idle && tick.has_load {
             let rested = now - self.loaded_at - IDLE_SECONDS;
             self.reaction.forecast.rest(rested.max(0) as f64);
@@ -166,16 +180,24 @@ impl Learned {
         self.pipeline.push(Asked { seats, reacting, planned: self.planned }, terms.lead);
     }
 
+    /// What lay in the future would never grow old.
+    fn move_back(&mut self, seconds: i64) {
+        let Surprises { past, current, .. } = &mut self.surprises;
+        let Self { first_load_at, loaded_at, observed_at, reviewed_at, timed_until, next_review, .. } = self;
+        [first_load_at, loaded_at, observed_at, reviewed_at, timed_until]
+            .into_iter()
+            .chain(next_review)
+            .chain(past.iter_mut().chain(current).map(|surprise| &mut surprise.began))
+            .for_each(|time| *time = time.saturating_sub(seconds));
+        self.timers.move_back(seconds);
+    }
+
     /// Delays under a cap, a pause, a budget or another policy say nothing of this one. It then counts those that
     /// its own pods would have had.
     fn count_delays(&mut self, tick: &Tick, backlog: f64, ready: Asked, terms: &Terms) {
         if f64::from(tick.pods) < ready.planned {
             self.blame = Blame::Withheld;
-        } else if tick.ready_pods > 0
-            && tick.delayed == 0.0
-            && backlog < 1.0
-            && tick.wall > self.first_load_at + 4
-        {
+        } else if tick.ready_pods > 0 && backlog < 1.0 && tick.wall > self.first_load_at + 4 {
             self.blame = Blame::Policy;
         }
         let delayed = match self.blame {
@@ -201,7 +223,8 @@ impl Learned {
             }
             self.reaction.observe(tick, terms, self.price);
         }
-        let needed = backlog::pods(backlog, self.reaction.forecast.seats, tick.ready_pods.into(), terms);
+        let needed =
+            backlog::pods(backlog, self.reaction.believed_seats(terms), tick.ready_pods.into(), terms);
         if needed <= tick.ready_pods.into() {
             self.for_backlog = HeldCount::default();
         }

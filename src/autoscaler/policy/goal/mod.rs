@@ -6,6 +6,8 @@
 //! that come back at a steady period (`timers`). A queue that forms all the same is worked off (`backlog`).
 
 mod backlog;
+#[cfg(test)]
+mod edge_tests;
 mod forecast;
 mod held;
 mod learned;
@@ -65,6 +67,7 @@ fn terms(settings: &Settings, demand: &Demand) -> Terms {
         seats_per_pod: settings.capacity_per_pod,
         max_delayed: settings.max_delayed.max(MIN_DELAYED),
         lead: demand.startup(settings).as_secs_f64() + DECISION_LAG,
+        is_cold_start_late: demand.is_cold_start_late(settings),
         queue: demand.queue(settings),
     }
 }
@@ -90,8 +93,7 @@ impl Policy for Goal {
             learned.chain([(at_start, Driver::Start { left: guard })]).fold((0.0, Driver::Idle), larger);
         let for_waiting = self.pods_for_waiting(input, &terms).max(is_waking.into());
         let (count, driver) = larger((count, driver), (for_waiting, Driver::Request));
-        let delayed_by_others = self.learned.as_ref().map_or(0.0, |learned| learned.delayed_by_others);
-        let why = GoalReason::new(pods(count), driver, settings, demand, delayed_by_others);
+        let why = GoalReason::new(pods(count), driver, settings, demand, self.learned.as_deref());
         Recommendation { pods: pods(count), panic: None, reason: Some(Arc::new(why)) }
     }
 
@@ -107,6 +109,10 @@ impl Policy for Goal {
 
     fn restore(&mut self, learned: &Learned) {
         self.learned = Some(Box::new(learned.clone()));
+    }
+
+    fn forget(&mut self) {
+        self.learned = None;
     }
 }
 

@@ -30,11 +30,15 @@ const MIN_HEADROOM: f64 = 0.3;
 const HYSTERESIS: f64 = 0.2;
 /// A pod that goes and comes back costs its drain and its start. A spare one is kept for this share of those.
 const HOLD: f64 = 0.5;
+/// No drain counts for more than this many seconds. While no connection ends, their duration seems to be days.
+const MAX_DRAIN_SECONDS: f64 = 300.0;
 /// Delays beside free seats may take this share of the goal. Beyond it, less of a pod counts as usable, down to
 /// `MIN_USABLE`, and by this share of it a second for each whole goal.
 const UNEVEN_SHARE: f64 = 0.3;
 const MIN_USABLE: f64 = 0.3;
 const USABLE_STEP: f64 = 0.0002;
+/// Below this usable share, people are told that requests are spread unevenly.
+const UNEVEN_USABLE: f64 = 0.8;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Reaction {
@@ -69,6 +73,11 @@ impl Reaction {
         self.held = HeldCount::default();
     }
 
+    /// Whether requests have often waited at one pod while another had room.
+    pub fn is_spread_unevenly(&self) -> bool {
+        self.usable < UNEVEN_USABLE
+    }
+
     /// Learns from how far a second's `seats` were from those that were forecast for it.
     pub fn judge(&mut self, forecast: f64, seats: f64, terms: &Terms) {
         if forecast > 0.5 {
@@ -93,11 +102,21 @@ impl Reaction {
         // An error beyond chance is evidence of demand up to the highest so far, and of none above it.
         let seats = self.seats(self.error * deviation, terms, price);
         let seats = seats.min(self.seats(deviation, terms, price).max(self.peak));
-        let seats = seats.min(ABOVE_PEAK * self.peak + 3.0 * deviation);
+        let seats = seats.min(self.max_seats(terms));
         let seats = seats + CAUTION * deviation * (1.0 - self.judged / CAUTION_SECONDS).max(0.0);
         let [least, most] = [-HYSTERESIS, HYSTERESIS]
             .map(|side| terms.pods_for((seats + side * deviation) / self.usable.max(MIN_USABLE)).max(1.0));
-        self.held.follow(self.held.pods.max(least).min(most), 2.0 + HOLD * (terms.lead + terms.work()));
+        let hold = 2.0 + HOLD * (terms.lead + terms.work().min(MAX_DRAIN_SECONDS));
+        self.held.follow(self.held.pods.max(least).min(most), hold);
+    }
+
+    /// The forecast in seats, as far as it is believed.
+    pub fn believed_seats(&self, terms: &Terms) -> f64 {
+        self.forecast.seats.min(self.max_seats(terms))
+    }
+
+    fn max_seats(&self, terms: &Terms) -> f64 {
+        ABOVE_PEAK * self.peak + 3.0 * deviation(self.forecast.seats, terms)
     }
 
     /// The capacity at which one more pod spares delays that are worth just what it costs, if the demand is normal.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use super::learned::Learned;
 use crate::autoscaler::demand::Demand;
 use crate::autoscaler::scaling::Reason;
 use crate::autoscaler::settings::Settings;
@@ -55,6 +56,7 @@ pub struct GoalReason {
     cut_to: Option<u32>,
     /// Most of the recent delays came while the revision had fewer pods than the policy asked for.
     were_pods_withheld: bool,
+    is_spread_unevenly: bool,
 }
 
 impl GoalReason {
@@ -63,7 +65,7 @@ impl GoalReason {
         driver: Driver,
         settings: &Settings,
         demand: &Demand,
-        delayed_by_others: f64,
+        learned: Option<&Learned>,
     ) -> Self {
         let &Settings { max_wait, max_delayed, .. } = settings;
         let missed = demand
@@ -77,7 +79,8 @@ impl GoalReason {
             max_delayed,
             missed,
             cut_to: Some(settings.cut_to_max_scale(pods)).filter(|&max_pods| max_pods < pods),
-            were_pods_withheld: delayed_by_others > demand.delayed() / 2.0,
+            were_pods_withheld: learned.is_some_and(|it| it.delayed_by_others > demand.delayed() / 2.0),
+            is_spread_unevenly: learned.is_some_and(|it| it.reaction.is_spread_unevenly()),
         }
     }
 }
@@ -141,7 +144,11 @@ impl Reason for GoalReason {
         let cause = match self.cut_to {
             Some(max_pods) => format!("It wants more pods, and max-scale is {max_pods}."),
             None if self.were_pods_withheld => {
-                "Most of them waited while a max-scale, a schedule, a pause or a budget withheld pods."
+                "Most of them waited while a max-scale, a schedule, a pause, a budget or another policy withheld pods."
+                    .to_owned()
+            }
+            None if self.is_spread_unevenly => {
+                "Requests waited at full pods while others had room. A target-burst-capacity of -1 would spread them evenly."
                     .to_owned()
             }
             None => format!(

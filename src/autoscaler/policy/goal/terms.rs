@@ -9,6 +9,8 @@ pub struct Terms {
     pub max_delayed: f64,
     /// The seconds from a rise in demand until a pod for it is ready.
     pub lead: f64,
+    /// Whether a request that finds no pod waits too long.
+    pub is_cold_start_late: bool,
     pub queue: Queue,
 }
 
@@ -33,7 +35,7 @@ impl Terms {
         if pods > 0.0 {
             self.queue.delayed_share(backlog, seats, pods * self.seats_per_pod)
         } else {
-            f64::from(self.lead > self.queue.max_wait)
+            f64::from(self.is_cold_start_late)
         }
     }
 }

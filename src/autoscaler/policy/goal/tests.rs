@@ -13,10 +13,10 @@ use crate::autoscaler::settings::tests::definition;
 use crate::autoscaler::tests::existing;
 use crate::autoscaler::{Autoscaler, Fact, Input, Options};
 
-const GOAL: &str = "burstscale/policy=goal";
+pub(super) const GOAL: &str = "burstscale/policy=goal";
 
 /// Poisson arrivals of one-second requests, with `concurrency` in flight on average at each second.
-fn trace(seconds: u64, concurrency: impl Fn(u64) -> f64) -> Vec<Request> {
+pub(super) fn trace(seconds: u64, concurrency: impl Fn(u64) -> f64) -> Vec<Request> {
     let (mut rng, mut requests) = (fastrand::Rng::with_seed(1), Vec::new());
     for second in 0..seconds {
         let mut within = 0.0;
@@ -31,12 +31,12 @@ fn trace(seconds: u64, concurrency: impl Fn(u64) -> f64) -> Vec<Request> {
     requests
 }
 
-fn run(annotations: &str, startup: &str, requests: &[Request]) -> (SimulationResult, Vec<Moment>) {
+pub(super) fn run(annotations: &str, startup: &str, requests: &[Request]) -> (SimulationResult, Vec<Moment>) {
     let (settings, mut moments) = (definition("", annotations, 8).resolve().unwrap(), Vec::new());
     (simulate(requests, &settings, &model(startup), |it| moments.push(it)).unwrap(), moments)
 }
 
-fn ready_at(moments: &[Moment], second: u64) -> u32 {
+pub(super) fn ready_at(moments: &[Moment], second: u64) -> u32 {
     moments.iter().take_while(|it| it.seconds <= second as f64).last().unwrap().ready_pods
 }
 
@@ -130,7 +130,7 @@ fn sparse_requests_keep_one_pod_up_since_nothing_else_meets_the_goal() {
 
 /// The last decision of a revision whose pods are ready 10 s after it asks for them, and the mean of its pods over the
 /// second half. `arrivals` gives each second's requests, which take 1 s.
-fn closed_loop(
+pub(super) fn closed_loop(
     scenario: &mut Scenario,
     seconds: Range<i64>,
     arrivals: impl Fn(i64) -> f64,
@@ -155,18 +155,18 @@ fn closed_loop(
     (last, pods / (length / 2) as f64)
 }
 
-fn of_ten_seats(annotations: &str) -> Settings {
+pub(super) fn of_ten_seats(annotations: &str) -> Settings {
     definition("", &format!("{GOAL} {annotations}"), 10).resolve().unwrap()
 }
 
-struct Scenario {
-    autoscaler: Autoscaler,
-    seen: Observation,
+pub(super) struct Scenario {
+    pub autoscaler: Autoscaler,
+    pub seen: Observation,
     waiting: f64,
 }
 
 impl Scenario {
-    fn of_one_pod(annotations: &str) -> Self {
+    pub fn of_one_pod(annotations: &str) -> Self {
         let mut autoscaler = Autoscaler::new(&of_ten_seats(annotations), Options::default());
         autoscaler.handle(Second(0), Input::Recorded(Fact::Added(Start::default())));
         Self { autoscaler, seen: Observation { ready_pods: 1, ..Observation::default() }, waiting: 0.0 }

@@ -105,6 +105,10 @@ impl Timers {
         }
     }
 
+    pub fn move_back(&mut self, seconds: i64) {
+        self.0.iter_mut().for_each(|timer| timer.beat -= seconds as f64);
+    }
+
     pub fn accounts_for(&self, surprise: &Surprise) -> bool {
         self.0.iter().any(|timer| timer.id == surprise.timer && timer.chance < TRUSTED_CHANCE)
     }
