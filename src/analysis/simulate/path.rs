@@ -8,7 +8,7 @@ use super::route::Route;
 use super::sharing::Sharing;
 use super::{Balance, Model};
 use crate::analysis::trace::{Micros, Request};
-use crate::autoscaler::sample::Waits;
+use crate::autoscaler::sample::{Harm, Waits};
 use crate::autoscaler::scaling::{MAX_HELD, MAX_OVERFLOWED, QUEUE_FACTOR};
 use crate::autoscaler::settings::Settings;
 
@@ -41,6 +41,8 @@ pub struct Path {
     measured_until: Micros,
     /// The requests since then that left a queue late, or were refused.
     delayed: u32,
+    /// The requests since then that a proxy refused, or gave up on.
+    lost: u32,
 }
 
 impl Path {
@@ -66,6 +68,7 @@ impl Path {
             max_wait: super::micros(settings.max_wait),
             measured_until: 0,
             delayed: 0,
+            lost: 0,
         }
     }
 
@@ -173,6 +176,7 @@ impl Path {
         let late_by = |time| self.held.partition_point(|request| request.start + max_wait < time) as u32;
         let mut waits = Waits {
             delayed: std::mem::take(&mut self.delayed) + late_by(now) - late_by(since),
+            harm: Harm { lost: std::mem::take(&mut self.lost), ..Harm::default() },
             ..Waits::NONE
         };
         if self.open > self.running.len() + self.held.len() {
@@ -218,6 +222,7 @@ impl Path {
 
     /// A proxy refuses the request, or gives up on it.
     fn drop_request(&mut self, request: Request) {
+        self.lost += 1;
         self.delayed += u32::from(request.start + self.max_wait >= self.measured_until);
         self.lose(request);
     }
