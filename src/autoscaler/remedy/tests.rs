@@ -238,10 +238,10 @@ fn the_count_that_was_lacking_is_not_called_for_once_the_queue_has_gone() {
 }
 
 /// A revision at a steady load under any mix of bounds, or `None` if those are not accepted together.
-fn arbitrary_world(seed: u64) -> Option<World> {
+fn arbitrary_world(seed: u64, policy: &str) -> Option<World> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let cluster = if rng.u8(..4) == 0 { "max-scale=4 max-scale-limit=6" } else { "" };
-    let mut written = definition(cluster, "window=20s", SEATS);
+    let mut written = definition(cluster, "window=20s", SEATS).with("policy", policy).unwrap();
     let schedule = |start: u8, end: u8, max_scale: u32| json!({"start": format!("0 {start} * * *"), "end": format!("0 {end} * * *"), "max-scale": max_scale});
     let schedules = json!([schedule(1, 5, rng.u32(1..9)), schedule(6, 7, 1), schedule(0, 9, rng.u32(1..20))]);
     let budget = json!({"name": "gpus", "per-pod": rng.u32(1..3), "priority": rng.i32(-1..2)});
@@ -285,7 +285,7 @@ fn arbitrary_world(seed: u64) -> Option<World> {
 fn each_remedy_is_accepted_and_clears_what_it_claims_to() {
     let mut tried = std::collections::HashSet::new();
     for seed in 0..200 {
-        let Some(mut world) = arbitrary_world(seed) else { continue };
+        let Some(mut world) = arbitrary_world(seed, "kpa") else { continue };
         let before = world.run(150);
         let remedies = world.remedies(&before);
         let Assessment { is_overloaded, unmet_pods, need, .. } = before.assessment.unwrap();
@@ -294,7 +294,7 @@ fn each_remedy_is_accepted_and_clears_what_it_claims_to() {
         let is_amiss = is_overloaded || unmet_pods > Some(0);
         assert!(!(is_amiss && remedies.is_empty()), "seed {seed}: no remedy for {before:?}");
         for remedy in remedies {
-            let mut world = arbitrary_world(seed).unwrap();
+            let mut world = arbitrary_world(seed, "kpa").unwrap();
             world.run(150);
             world.apply(&remedy.changes);
             // A remedy is exact for the estimate. With few seats to spare, the queue would take long to drain.
@@ -317,4 +317,32 @@ fn each_remedy_is_accepted_and_clears_what_it_claims_to() {
         }
     }
     assert_eq!(tried.len(), 8, "some kind of change was never tried");
+}
+
+/// The goal policy takes refused requests for quick ones, so it may be slow to use the pods that a remedy allows.
+#[test]
+fn under_the_goal_policy_each_remedy_is_accepted_and_allows_the_pods_that_drain_the_queue() {
+    let mut overloads = 0;
+    for seed in 0..200 {
+        let Some(mut world) = arbitrary_world(seed, "goal") else { continue };
+        let before = world.run(150);
+        let (assessment, remedies) = (before.assessment.unwrap(), world.remedies(&before));
+        assert!(!(assessment.is_overloaded && remedies.is_empty()), "seed {seed}: no remedy for {before:?}");
+        for remedy in remedies {
+            if let Claim::CarriesTheWork { pods } | Claim::RoomForBurst { pods } = remedy.claim
+                && assessment.has_queue
+            {
+                assert!(
+                    f64::from(pods * SEATS) > 1.05 * world.rate,
+                    "seed {seed}: {remedy:?} for {}",
+                    world.rate
+                );
+                overloads += 1;
+            }
+            let mut world = arbitrary_world(seed, "goal").unwrap();
+            world.run(150);
+            world.apply(&remedy.changes);
+        }
+    }
+    assert!(overloads > 20, "{overloads}");
 }

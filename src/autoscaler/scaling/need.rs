@@ -5,6 +5,9 @@ use super::decision::pods;
 use crate::autoscaler::settings::Settings;
 use crate::autoscaler::window::Averages;
 
+/// Pods that are busier than this with the arriving work would hardly shorten their queue.
+const MAX_UTILIZATION_TO_DRAIN: f64 = 0.9;
+
 /// What the windows would hold if no request had had to wait.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arriving {
@@ -48,7 +51,10 @@ impl Need {
         let (for_work, lasting) = match (&wanted.reason, arriving) {
             (None, _) => (at_target(higher), at_target(lower)),
             (Some(_), Arriving::AsMeasured) => (wanted.pods, at_capacity(lower)),
-            (Some(_), _) => (wanted.pods.min(at_target(higher)).max(at_capacity(higher)), at_capacity(lower)),
+            (Some(_), _) => (
+                wanted.pods.min(at_target(higher)).max(at_capacity(higher / MAX_UTILIZATION_TO_DRAIN)),
+                at_capacity(lower),
+            ),
         };
         Some(Self {
             load: load.panic,
