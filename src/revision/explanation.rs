@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::{Spec, remedies};
 use crate::autoscaler::budget::Room;
 use crate::autoscaler::remedy::Situation;
-use crate::autoscaler::scaling::{Assessment, Cause, Decision, Limit, LimitKind, Need, SignalCount};
+use crate::autoscaler::scaling::{
+    Assessment, Cause, Decision, Limit, LimitKind, Need, SignalCount, SignalRule,
+};
 use crate::autoscaler::settings::{BurstCapacity, Pause, Settings};
 use crate::autoscaler::time::format_duration;
 
@@ -250,17 +252,18 @@ fn calls_for(window: &str, load: f64, count: u32, settings: &Settings) -> String
     format!("The {window} load of {} calls for {} at {target} each.", load_number(load), pods(count))
 }
 
-fn signal(SignalCount { name, load, target, pods: count, stale }: &SignalCount) -> String {
+fn signal(SignalCount { name, load, target, pods: count, stale, rule }: &SignalCount) -> String {
     let stale = if *stale { ", which is stale," } else { "" };
-    match load {
-        Some(load) => format!(
-            "The signal {name}{stale} is at {} and calls for {} at {} each.",
-            load_number(*load),
-            pods(*count),
-            target
-        ),
-        None => format!("The signal {name}{stale} has no value."),
-    }
+    let value = load.map_or_else(|| "has no value".to_owned(), |load| format!("is at {}", load_number(load)));
+    let count = pods(*count);
+    let outcome = match rule {
+        None if load.is_none() => String::new(),
+        None => format!(" and calls for {count} at {target} each"),
+        Some(SignalRule::Tolerance) => format!(", which is within its tolerance of {count} at {target} each"),
+        Some(SignalRule::Fallback) => format!(", and fallback-pods calls for {count}"),
+        Some(SignalRule::Inactive) => ", and counts only while something else needs a pod".to_owned(),
+    };
+    format!("The signal {name}{stale} {value}{outcome}.")
 }
 
 fn limit(limit: &Limit, decision: &Decision) -> String {

@@ -137,6 +137,20 @@ pub struct SignalCount {
     pub pods: u32,
     /// The signal could not be read, so the count may not fall.
     pub stale: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<SignalRule>,
+}
+
+/// Why a signal's count is not its total over its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SignalRule {
+    /// The present pods are close enough to the target.
+    Tolerance,
+    /// The signal has been stale for its window.
+    Fallback,
+    /// The signal is a resource or below its activation threshold, and nothing else has the revision run.
+    Inactive,
 }
 
 /// A rule that changed the count.

@@ -17,7 +17,9 @@ mod timetable;
 pub use burst::Cause;
 pub use constraints::{Activity, Claim, Constraints, Demanded};
 pub use damping::{Damping, Panic, Recommendation};
-pub use decision::{Assessment, Count, Decision, Limit, LimitKind, ObservedLoad, Reason, SignalCount, pods};
+pub use decision::{
+    Assessment, Count, Decision, Limit, LimitKind, ObservedLoad, Reason, SignalCount, SignalRule, pods,
+};
 pub use delay::Delay;
 pub use need::{Arriving, Need};
 pub use observation::{

@@ -20,7 +20,9 @@ pub use counter::Counters;
 pub use total::{Shown, combine, total, value_of};
 pub use usage::{Amounts, Container, PodFacts, PodUsage, Usage, UsageSample, UsageTracker};
 
-use super::scaling::{Count, LimitKind, Observation, Panic, Recommendation, SignalCount, SignalState};
+use super::scaling::{
+    Count, LimitKind, Observation, Panic, Recommendation, SignalCount, SignalRule, SignalState,
+};
 use super::settings::Settings;
 use super::time::Second;
 use track::SignalWindow;
@@ -115,7 +117,7 @@ impl Signals {
 impl SignalDemand {
     /// Returns `seen` with what the constraints need to know of the signals.
     pub fn added_to(&self, seen: Observation) -> Observation {
-        let stale = self.counts.iter().any(|count| count.stale);
+        let stale = self.counts.iter().any(|count| count.stale && count.rule != Some(SignalRule::Inactive));
         let signals = SignalState { wants_pods: self.pods > 0, stale };
         Observation { signals, ..seen }
     }

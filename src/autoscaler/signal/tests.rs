@@ -2,7 +2,7 @@
 
 use super::Reading;
 use crate::autoscaler::sample::{Load, PodLoad, PodsPart, Scraped};
-use crate::autoscaler::scaling::{Cause, Decision, LimitKind, Observation, Origin, Start};
+use crate::autoscaler::scaling::{Cause, Decision, LimitKind, Observation, Origin, SignalRule, Start};
 use crate::autoscaler::settings::Settings;
 use crate::autoscaler::settings::tests::definition;
 use crate::autoscaler::time::Second;
@@ -254,7 +254,7 @@ fn a_resource_follows_a_rise_at_once_a_fall_after_its_window_and_no_noise() {
         for total in [500.0, 550.0, 450.0, 530.0] {
             assert_eq!(workload.run(30, &[total]).desired_pods, 10);
         }
-        assert_eq!(workload.run(2, &[540.0]).desired_pods, 10);
+        assert_eq!(workload.run(2, &[540.0]).signals[0].rule, Some(SignalRule::Tolerance));
         assert_eq!(workload.run(2, &[650.0]).desired_pods, 13);
         assert_eq!([18, 4].map(|seconds| workload.run(seconds, &[400.0]).desired_pods), [13, 8]);
     }
@@ -292,7 +292,7 @@ fn a_total_up_to_the_activation_threshold_counts_only_for_what_runs_anyway() {
 fn an_answer_per_pod_that_lags_is_not_multiplied_by_the_new_count() {
     let mut workload = workload("", "{name: b, query: q, target: 100, per-pod: true}", 4);
     assert_eq!(workload.run(40, &[100.0]).desired_pods, 4);
-    assert_eq!(workload.run(14, &[200.0]).desired_pods, 8);
+    assert_eq!(workload.run(20, &[200.0]).desired_pods, 8);
     assert_eq!(workload.run(60, &[100.0]).desired_pods, 8);
     assert_eq!(workload.run(22, &[50.0]).desired_pods, 4);
 }
@@ -306,7 +306,7 @@ fn fallback_pods_are_the_least_count_once_the_signal_has_been_stale_for_its_wind
             assert_eq!(worker.run(seconds, &[total]).desired_pods, 0);
         }
         let decision = worker.run(2, &[FAILS]);
-        assert_eq!(decision.desired_pods, 3);
+        assert_eq!((decision.desired_pods, decision.signals[0].rule), (3, Some(SignalRule::Fallback)));
         assert_eq!(
             [FAILS, 0.0, 800.0, FAILS].map(|total| worker.run(100, &[total]).desired_pods),
             [3, 0, 8, 8]

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::{Reading, Surroundings};
-use crate::autoscaler::scaling::{PanicTimer, SignalCount, pods};
+use crate::autoscaler::scaling::{PanicTimer, SignalCount, SignalRule, pods};
 use crate::autoscaler::settings::{Aggregation, Query, Settings, Signal, SignalSource};
 use crate::autoscaler::time::{Second, whole_seconds};
 use crate::autoscaler::window::newest_weight;
@@ -19,6 +19,10 @@ const MAX_READING_AGE: Duration = Duration::from_secs(2);
 struct Total {
     at: Second,
     value: f64,
+    /// The number as it was read, which differs from `value` for an answer per pod.
+    reading: f64,
+    /// `value` has yet to be multiplied by the pods.
+    is_per_pod: bool,
     /// The reading was stale, so the true total may be higher.
     is_partial: bool,
 }
@@ -66,7 +70,14 @@ impl SignalWindow {
         let window = self.signal.stable_window;
         while self.totals.pop_front_if(|it| now.since(it.at) >= window).is_some() {}
         self.totals.pop_back_if(|it| it.at == now);
-        self.totals.extend(reading.total.map(|value| Total { at: now, value, is_partial: reading.stale }));
+        let (is_per_pod, is_partial) = (self.is_per_pod(), reading.stale);
+        self.totals.extend(reading.total.map(|value| Total {
+            at: now,
+            value,
+            reading: value,
+            is_per_pod,
+            is_partial,
+        }));
         self.fresh_at = (!reading.stale).then_some(now);
         self.stale_since = reading.stale.then(|| self.stale_since.unwrap_or(now));
         self.has_asked |= reading.total > Some(0.0) || self.fallback_pods(now).is_some();
@@ -107,7 +118,8 @@ impl SignalWindow {
         let (target, stable_window, activation_threshold) = (*target, *stable_window, *activation_threshold);
         let [stable, recent] = self.loads(now, settings, around.ready_pods);
         let name = self.signal.name.clone();
-        let count = SignalCount { name, load: stable, target, pods: 0, stale: self.is_stale(now) };
+        let count =
+            SignalCount { name, load: stable, target, pods: 0, stale: self.is_stale(now), rule: None };
         if seen.path.unreachable && self.signal.is_query() {
             // Its successor has the same query, so a revision that has been replaced would never go.
             return (SignalCount { stale: false, ..count }, None);
@@ -117,7 +129,7 @@ impl SignalWindow {
         let may_only_size =
             self.signal.is_resource() || (is_below_threshold && self.fallback_pods(now).is_none());
         if may_only_size && !(around.is_kept && seen.asked_for() > 0) {
-            return (SignalCount { stale: false, ..count }, None);
+            return (SignalCount { rule: Some(SignalRule::Inactive), ..count }, None);
         }
         let pods_for = |load: Option<f64>| pods(without_noise(load.unwrap_or(0.0) / target).ceil());
         // Only a rise is a burst. Pods that do not follow, as when we only observe, must not keep a panic going.
@@ -132,26 +144,35 @@ impl SignalWindow {
         if present != count.pods
             && load.is_some_and(|load| load > 0.0 && self.signal.tolerates(load / f64::from(present)))
         {
-            count.pods = present;
+            (count.pods, count.rule) = (present, Some(SignalRule::Tolerance));
         }
         if let Some(fallback) = self.fallback_pods(now).filter(|&fallback| fallback > count.pods) {
-            count.pods = fallback;
+            (count.pods, count.rule) = (fallback, Some(SignalRule::Fallback));
         }
         (count, left)
     }
 
     /// The totals of the stable and the panic window.
     fn loads(&mut self, now: Second, settings: &Settings, ready_pods: u32) -> [Option<f64>; 2] {
-        let Signal { target, stable_window, panic_window, .. } = self.signal;
+        let Signal { stable_window, panic_window, .. } = self.signal;
         // The metrics API has averaged already. Like the HPA, we follow a rise at once, and a fall once it has lasted.
         if self.signal.is_resource() {
             return [self.peak(now).map(without_noise); 2];
         }
-        let averages = [stable_window, panic_window].map(|window| self.average(now, window, settings));
-        if !matches!(self.signal.source, SignalSource::Query(Query { per_pod: true, .. })) {
-            return averages;
+        if self.is_per_pod() {
+            self.multiply_new_answers(now, ready_pods);
         }
-        while self.ready_pods.pop_front_if(|(at, _)| now.since(*at) >= stable_window).is_some() {}
+        [stable_window, panic_window].map(|window| self.average(now, window, settings))
+    }
+
+    fn is_per_pod(&self) -> bool {
+        matches!(self.signal.source, SignalSource::Query(Query { per_pod: true, .. }))
+    }
+
+    /// Makes totals of the answers since the last decision, so that no later count changes them.
+    fn multiply_new_answers(&mut self, now: Second, ready_pods: u32) {
+        let Signal { target, stable_window, .. } = self.signal;
+        while self.ready_pods.pop_front_if(|(at, _)| now.since(*at) > stable_window).is_some() {}
         self.ready_pods.push_back((now, ready_pods.max(1)));
         let counts = || self.ready_pods.iter().map(|&(_, pods)| f64::from(pods));
         let ready = f64::from(ready_pods.max(1));
@@ -161,12 +182,14 @@ impl SignalWindow {
             _ if per_pod > target => (per_pod * counts().fold(ready, f64::min)).max(target * ready),
             _ => (per_pod * counts().fold(ready, f64::max)).min(target * ready),
         };
-        averages.map(|average| average.map(total))
+        for answer in self.totals.iter_mut().rev().take_while(|answer| answer.is_per_pod) {
+            (answer.value, answer.is_per_pod) = (total(answer.reading), false);
+        }
     }
 
     fn peak(&self, now: Second) -> Option<f64> {
         let in_window = self.totals.iter().filter(|total| now.since(total.at) < self.signal.stable_window);
-        in_window.map(|total| total.value).reduce(f64::max)
+        in_window.map(|total| total.reading).reduce(f64::max)
     }
 
     /// Partial totals count only where they raise the average. Else they would lower the count once the signal is

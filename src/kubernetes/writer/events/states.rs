@@ -119,7 +119,8 @@ mod tests {
         assert_eq!(told(|second| Decision { stale: second % 8 < 4, ..Decision::default() }), []);
         let lasting = told(|second| Decision { stale: second < 30 && second != 20, ..Decision::default() });
         assert_eq!(lasting, [(5, "StaleLoad"), (35, "LoadRecovered")]);
-        let signal = |stale| SignalCount { name: "queue".into(), load: None, target: 1.0, pods: 0, stale };
+        let signal =
+            |stale| SignalCount { name: "queue".into(), load: None, target: 1.0, pods: 0, stale, rule: None };
         let lasting = told(|second| Decision { signals: vec![signal(second < 30)], ..Decision::default() });
         assert_eq!(lasting, [(5, "StaleSignal"), (35, "SignalRecovered")]);
     }
