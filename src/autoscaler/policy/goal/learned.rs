@@ -23,6 +23,8 @@ const REVIEW_SECONDS: i64 = 10;
 const IDLE_REVIEW_SECONDS: i64 = 60;
 /// No pod stands by once no request has come for this many seconds: a day and an hour.
 const MAX_STANDBY_SECONDS: i64 = 90_000;
+/// For this many seconds from the first load, each surprise may well be higher than the last, and gets a spare pod.
+const CAUTION_SECONDS: i64 = 1000;
 /// The memory of which delays were the policy's own, in seconds. It is that of the delayed share.
 const BLAME_MEMORY: f64 = 3600.0;
 /// After this many seconds that were not observed, the load from before them says nothing of the present one.
@@ -244,7 +246,8 @@ impl Learned {
         );
         let is_in_use = now - self.loaded_at <= MAX_STANDBY_SECONDS;
         let risks = risks.filter(|(surprise, _)| is_in_use && !self.timers.accounts_for(surprise));
-        self.standby = cheapest_cover(risks, self.price, terms);
+        let spare_pods = f64::from(now - self.first_load_at < CAUTION_SECONDS);
+        self.standby = cheapest_cover(risks, spare_pods, self.price, terms);
         let pause = match self.is_idle() {
             // At first the price moves with each second's requests.
             false => Some(REVIEW_SECONDS.min(1 + (now - self.first_load_at).max(0) / 10)),

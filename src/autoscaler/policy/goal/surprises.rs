@@ -17,9 +17,9 @@ const CALM_SECONDS: i64 = 10;
 const MIN_AGE: f64 = 600.0;
 /// A demand is sustained if it lasts for this many times the longest wait.
 const SUSTAINED_WAITS: f64 = 5.0;
-/// The fewer surprises there have been, the likelier is a higher one. Each peak gets this many square roots of itself
-/// as headroom, over their number.
-const HEADROOM: f64 = 12.0;
+/// The fewer surprises there have been, the likelier is a higher one, and the slower pods start, the more that costs.
+/// Each peak gets this many square roots of itself as headroom for each second of lead, over their number.
+const HEADROOM: f64 = 0.1;
 /// One surprise is no pattern. So pods go no further than this many times those for the second highest.
 const ABOVE_SECOND: f64 = 1.2;
 /// Half of the missing pods spare less than half of the delays, since a queue builds. This is how much less.
@@ -135,17 +135,19 @@ pub struct Cover {
 }
 
 /// The count for which pods and delays together cost least, given the requests a second that each surprise may delay
-/// and the `price` of a delay in pod-seconds.
+/// and the `price` of a delay in pod-seconds. Each surprise gets at least `spare_pods` as headroom.
 pub fn cheapest_cover<'a>(
     risks: impl Iterator<Item = (&'a Surprise, f64)>,
+    spare_pods: f64,
     price: f64,
     terms: &Terms,
 ) -> Cover {
     let risks = Vec::from_iter(risks);
-    let headroom = HEADROOM / risks.len().max(1) as f64;
+    let headroom = HEADROOM * terms.lead / risks.len().max(1) as f64;
     let risks = Vec::from_iter(risks.into_iter().map(|(surprise, rate)| {
         let peak = f64::from(surprise.peak);
-        let pods = terms.pods_for(peak + headroom * peak.sqrt()).max(1.0);
+        let pods =
+            terms.pods_for(peak + (headroom * peak.sqrt()).max(spare_pods * terms.seats_per_pod)).max(1.0);
         (pods, (pods - f64::from(surprise.base) / terms.seats_per_pod).max(1.0), rate)
     }));
     let (highest, second) = risks.iter().fold((0.0_f64, 0.0_f64), |(highest, second), &(pods, ..)| {

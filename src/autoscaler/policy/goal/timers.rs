@@ -10,7 +10,7 @@ use super::surprises::{Surprise, Surprises, cheapest_cover};
 use super::terms::Terms;
 
 pub const MAX_TIMERS: usize = 8;
-/// A timer is trusted once chance would have done as well less often than this.
+/// A timer of an hour or more is trusted once chance would have done as well less often than this.
 const TRUSTED_CHANCE: f64 = 0.0002;
 /// A run that was searched for is this many times likelier to be chance than it looks. A missed beat counts as much.
 const DOUBT: f64 = 10.0;
@@ -101,7 +101,7 @@ impl Timers {
                 let beats_ago = ((timer.beat - surprise.began as f64) / timer.period).max(0.0);
                 (surprise, f64::from(surprise.requests) * LIKE_THE_LATEST / (beats_ago + 1.0) / paid_seconds)
             });
-            timer.pods = cheapest_cover(risks, price, terms).pods;
+            timer.pods = cheapest_cover(risks, 0.0, price, terms).pods;
         }
     }
 
@@ -110,7 +110,7 @@ impl Timers {
     }
 
     pub fn accounts_for(&self, surprise: &Surprise) -> bool {
-        self.0.iter().any(|timer| timer.id == surprise.timer && timer.chance < TRUSTED_CHANCE)
+        self.0.iter().any(|timer| timer.id == surprise.timer && timer.is_trusted())
     }
 
     /// The timer with the most pods, of those whose surprise may come within `lead` seconds or is under way.
@@ -158,6 +158,11 @@ impl Timer {
 
     pub fn is_sound(&self) -> bool {
         self.period >= 1.0
+    }
+
+    /// Trust in a short period comes sooner, since a wrong one is soon found out.
+    fn is_trusted(&self) -> bool {
+        self.chance < TRUSTED_CHANCE * (3600.0 / self.period).max(1.0).powi(2)
     }
 
     fn grace(&self) -> f64 {
