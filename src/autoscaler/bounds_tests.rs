@@ -62,7 +62,7 @@ fn a_pin_overrules_min_scale_stale_data_and_requests_that_wait() {
     let mut it = scenario("min-scale=3", "paused-pods", "0", 3);
     (it.seen.sample.stale, it.seen.path.no_activator) = (true, true);
     let decision = it.until(0, 50.0);
-    assert_eq!((decision.desired_pods, decision.proxy_mode, decision.activating), (0, true, false));
+    assert_eq!((decision.desired_pods, decision.is_proxied(), decision.activating), (0, true, false));
     assert_eq!(scenario("", "paused-pods", "4", 1).until(400, 0.0).desired_pods, 4);
 }
 
@@ -92,7 +92,7 @@ fn giving_way_skips_every_wait_but_that_for_the_activator() {
     let mut it = scenario(annotations, "budget", "gpus", 1);
     it.seen.grant = Some(0);
     let waiting = it.until(28, 1.0);
-    assert_eq!((waiting.limits.last().unwrap().limit, waiting.proxy_mode), (LimitKind::GracePeriod, true));
+    assert_eq!((waiting.limits.last().unwrap().limit, waiting.is_proxied()), (LimitKind::GracePeriod, true));
     assert_eq!(it.until(30, 1.0).desired_pods, 0);
 }
 

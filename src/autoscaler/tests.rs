@@ -99,7 +99,7 @@ fn pods_for_burst_are_the_fewest_that_clear_it() {
 fn activators_cover_the_capacity_and_the_burst() {
     for (tbc, ready_pods, activators) in [(0, 50, 2), (211, 5, 8), (-1, 5, 5), (-1, 1, 2)] {
         let decision = existing(&format!("target-burst-capacity={tbc}"), ready_pods).until(0, 1.0);
-        assert_eq!(decision.desired_activators, activators);
+        assert_eq!(decision.routing.unwrap().desired_activators, activators);
     }
 }
 
@@ -123,9 +123,9 @@ fn a_decision_lists_each_limit_that_changed_the_count() {
 fn the_last_pod_goes_after_a_stable_window_and_the_grace_period() {
     let mut scenario = existing("target-burst-capacity=0", 1);
     let decision = scenario.until(58, 0.0);
-    assert_eq!((held(&decision), decision.proxy_mode), ((1, Some(LimitKind::RecentlyActive)), false));
+    assert_eq!((held(&decision), decision.is_proxied()), ((1, Some(LimitKind::RecentlyActive)), false));
     let decision = scenario.until(88, 0.0);
-    assert_eq!((held(&decision), decision.proxy_mode), ((1, Some(LimitKind::GracePeriod)), true));
+    assert_eq!((held(&decision), decision.is_proxied()), ((1, Some(LimitKind::GracePeriod)), true));
     assert_eq!(scenario.until(90, 0.0).desired_pods, 0);
 }
 
@@ -140,8 +140,8 @@ fn time_that_the_activator_already_spent_in_the_path_counts_as_grace() {
 #[test]
 fn load_cancels_the_way_to_zero() {
     let mut scenario = existing("target-burst-capacity=0", 1);
-    assert!(scenario.until(80, 0.0).proxy_mode);
-    assert!(!scenario.until(82, 1.0).proxy_mode);
+    assert!(scenario.until(80, 0.0).is_proxied());
+    assert!(!scenario.until(82, 1.0).is_proxied());
     assert_eq!(scenario.until(170, 0.0).desired_pods, 1);
     assert_eq!(scenario.until(172, 0.0).desired_pods, 0);
 }
@@ -216,7 +216,7 @@ fn losing_every_pod_is_stale_whatever_the_tbc() {
         scenario.until(100, 280.0);
         scenario.seen.ready_pods = 0;
         let decision = scenario.until(2000, None);
-        assert!(decision.stale && decision.proxy_mode && !decision.activating);
+        assert!(decision.stale && decision.is_proxied() && !decision.activating);
         assert_eq!(decision.desired_pods, 4);
         scenario.seen.ready_pods = 1;
         assert!(!scenario.until(2002, 10.0).stale);
@@ -276,8 +276,8 @@ fn pods_that_another_autoscaler_removes_and_brings_back_are_followed() {
 #[test]
 fn only_a_panic_that_no_load_extended_is_the_one_after_a_start() {
     let mut scenario = existing("", 2);
-    assert!(scenario.until(10, 10.0).assessment.unwrap().panic_after_start);
-    assert!(!scenario.until(20, 1000.0).assessment.unwrap().panic_after_start);
+    assert!(scenario.until(10, 10.0).sizing.unwrap().panic_after_start);
+    assert!(!scenario.until(20, 1000.0).sizing.unwrap().panic_after_start);
 }
 
 #[test]
@@ -285,7 +285,7 @@ fn a_hold_keeps_the_activator_in_the_path_while_ebc_hovers_at_zero() {
     let switches = |annotations| {
         let mut scenario = existing(annotations, 4);
         let modes = (1..=20)
-            .map(|n| scenario.until(n * 10, if n % 2 == 1 && n < 10 { 195.0 } else { 185.0 }).proxy_mode);
+            .map(|n| scenario.until(n * 10, if n % 2 == 1 && n < 10 { 195.0 } else { 185.0 }).is_proxied());
         Vec::from_iter(modes).windows(2).filter(|pair| pair[0] != pair[1]).count()
     };
     assert_eq!((switches(""), switches("proxy-hold=30s")), (9, 1));

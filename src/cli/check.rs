@@ -16,6 +16,7 @@ use crate::autoscaler::time::Second;
 use crate::config::Config;
 use crate::config::manifest::{self, ResolvedRevision};
 use crate::daemon::Credentials;
+use crate::revision::Spec;
 use crate::revision::clock::Clock;
 
 const SPANS_SHOWN: usize = 3;
@@ -50,7 +51,8 @@ pub fn run(args: &Args) -> Result<(), Exit> {
     let revisions = read(config, &args.manifests).map_err(Exit::BadInput)?;
     let mut out = io::BufWriter::new(io::stdout().lock());
     let now = Clock::anchored_now().now();
-    for checked @ ResolvedRevision { id, settings, .. } in &revisions {
+    for checked @ ResolvedRevision { id, spec, .. } in &revisions {
+        let settings = &spec.settings;
         let (explained, spans) = (checked.explain(), next_spans(settings, now));
         if args.output == Format::Json {
             let mut line = json!(id);
@@ -59,20 +61,22 @@ pub fn run(args: &Args) -> Result<(), Exit> {
                 line[&setting.name] = setting.value;
                 sources.insert(setting.name, setting.source.into());
             }
-            let negative = NegativeEbc::under(settings);
-            line["negative_ebc_up_to_load"] = json!(match negative {
-                NegativeEbc::NotAtFirst => Some(0.0),
-                NegativeEbc::UpTo(load) => Some(load),
-                NegativeEbc::AtEveryLoad => None,
-            });
-            line["negative_ebc_at_every_load"] = (negative == NegativeEbc::AtEveryLoad).into();
+            if !spec.is_a_worker() {
+                let negative = NegativeEbc::under(settings);
+                line["negative_ebc_up_to_load"] = json!(match negative {
+                    NegativeEbc::NotAtFirst => Some(0.0),
+                    NegativeEbc::UpTo(load) => Some(load),
+                    NegativeEbc::AtEveryLoad => None,
+                });
+                line["negative_ebc_at_every_load"] = (negative == NegativeEbc::AtEveryLoad).into();
+            }
             if !spans.is_empty() {
                 line["next_schedules"] = json!(spans);
             }
             line["sources"] = Value::Object(sources);
             output::json_line(&mut out, &line)?;
         } else {
-            writeln!(out, "{id}\n{}\n  {}\n", output::settings_table(&explained), verdict(settings))?;
+            writeln!(out, "{id}\n{}\n  {}\n", output::settings_table(&explained), verdict(spec))?;
             if !spans.is_empty() {
                 writeln!(out, "{}\n", spans_table(&spans))?;
             }
@@ -120,7 +124,11 @@ fn spans_table(spans: &[Span]) -> String {
     output::indented(&table)
 }
 
-fn verdict(settings: &Settings) -> String {
+fn verdict(spec: &Spec) -> String {
+    if spec.is_a_worker() {
+        return "It is a worker: no request counts, so settings for requests have no effect and are left out.".to_owned();
+    }
+    let settings = &spec.settings;
     let ebc = match NegativeEbc::under(settings) {
         NegativeEbc::NotAtFirst => "EBC is 0 or more at low load".to_owned(),
         NegativeEbc::UpTo(load) => {
@@ -141,9 +149,7 @@ pub fn read(config: Option<Config>, manifests: &[PathBuf]) -> Result<Vec<Resolve
             Ok(revisions
                 .map(|revision| ResolvedRevision {
                     id: revision.id,
-                    definition: revision.spec.definition,
-                    settings: revision.spec.settings,
-                    load_source: revision.spec.load_source,
+                    spec: revision.spec,
                     origins: Default::default(),
                 })
                 .collect())

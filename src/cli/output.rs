@@ -37,6 +37,12 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+/// To four digits, or to the whole number, since a signal has no usual size.
+pub fn significant(value: f64) -> String {
+    let rounded = if value >= 1e3 { value.round() } else { format!("{value:.3e}").parse().unwrap_or(value) };
+    rounded.to_string()
+}
+
 pub fn mode(proxy_mode: bool) -> &'static str {
     if proxy_mode { "proxy" } else { "serve" }
 }
@@ -48,6 +54,7 @@ pub fn revisions_table(revisions: &[Summary]) -> String {
     for it in revisions {
         let load = |load: Option<f64>| or_dash(load.map(|load| format!("{load:.1}")));
         let states = [
+            ("worker", Some(it.is_a_worker())),
             ("refused", Some(it.refused.is_some())),
             ("paused", Some(it.paused)),
             ("stale", Some(it.stale)),
@@ -63,7 +70,9 @@ pub fn revisions_table(revisions: &[Summary]) -> String {
         let leading = it.leading_signal.iter().map(|name| format!("signal:{name}"));
         let stale = it.signals.iter().filter(|it| it.stale).map(|it| format!("stale:{}", it.name));
         let hpa = it.hpa_desired_pods.map(|pods| format!("hpa:{pods}"));
-        let states = Vec::from_iter(states.chain(leading).chain(stale).chain(hpa));
+        let unmet =
+            it.unmet_pods.filter(|&pods| pods > 0 && it.is_a_worker()).map(|pods| format!("unmet:{pods}"));
+        let states = Vec::from_iter(states.chain(unmet).chain(leading).chain(stale).chain(hpa));
         table.add_row([
             it.id.to_string(),
             or_dash(it.ready_pods),
@@ -71,10 +80,10 @@ pub fn revisions_table(revisions: &[Summary]) -> String {
             load(it.stable_load),
             load(it.panic_load),
             or_dash(it.capacity().map(|capacity| format!("{capacity:.0}"))),
-            it.target_burst_capacity.to_string(),
+            or_dash(it.target_burst_capacity),
             or_dash(it.excess_burst_capacity),
             or_dash(it.proxy_mode.map(mode)),
-            or_dash(it.negative_ebc_cause.map(|cause| cause.name())),
+            or_dash(it.cause().map(|cause| cause.name())),
             states.join(","),
         ]);
     }

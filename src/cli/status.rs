@@ -14,6 +14,7 @@ use super::api::{self, Address, Api};
 use super::output::{self, Format, or_dash};
 use super::{Exit, block_on};
 use crate::autoscaler::calendar;
+use crate::autoscaler::scaling::SignalCount;
 use crate::autoscaler::time::{Second, format_duration};
 use crate::config::DEFAULT_LISTEN;
 use crate::daemon::server::{Detail, Overview, StateFilter, Summary};
@@ -200,7 +201,7 @@ fn explained(detail: &Detail) -> String {
     }
     let changes: Vec<_> =
         detail.changes.iter().map(|it| format!("{:>10}  {}", ago(it.t), it.change)).collect();
-    let cause = it.negative_ebc_cause.map(|cause| cause.name()).unwrap_or_default();
+    let cause = it.cause().map(|cause| cause.name()).unwrap_or_default();
     let delays = it.delayed_ratio.map(|ratio| {
         let how = if it.delayed_ratio_measured == Some(true) {
             "measured by the proxies"
@@ -216,6 +217,7 @@ fn explained(detail: &Detail) -> String {
         ("Excess burst capacity".to_owned(), lines(words.sum.as_slice())),
         (format!("Cause: {cause}"), lines(words.cause.as_slice())),
         ("What would clear it".to_owned(), lines(&words.remedies)),
+        ("Signals".to_owned(), signals_table(&it.signals)),
         ("Pod count".to_owned(), lines(&words.count)),
         ("Comparison".to_owned(), lines(&words.comparison)),
         ("Delays".to_owned(), lines(delays.as_slice())),
@@ -229,6 +231,21 @@ fn explained(detail: &Detail) -> String {
     sections.fold(format!("{}, scaled on {}{mode}\n", it.id, it.metric), |text, (title, body)| {
         format!("{text}\n{title}\n{body}\n")
     })
+}
+
+/// Empty if there is no signal.
+fn signals_table(signals: &[SignalCount]) -> String {
+    let mut table = output::table(&["SIGNAL", "VALUE", "TARGET", "PODS", "STATE"]);
+    for signal in signals {
+        table.add_row([
+            signal.name.to_string(),
+            or_dash(signal.load.map(output::significant)),
+            output::significant(signal.target),
+            signal.pods.to_string(),
+            if signal.stale { "stale" } else { "" }.to_owned(),
+        ]);
+    }
+    if table.is_empty() { String::new() } else { output::indented(&table) }
 }
 
 #[cfg(test)]

@@ -61,7 +61,7 @@ fn any_manifest_is_refused_or_gives_finite_settings() {
     let directory = TempDir::new().unwrap();
     let check = |bytes: Vec<u8>| {
         let revisions = manifest::read(&[file(&directory, "manifest.yaml", bytes)], None).ok()?;
-        revisions.into_iter().for_each(|it| assert_finite(&it.settings));
+        revisions.into_iter().for_each(|it| assert_finite(&it.spec.settings));
         Some(())
     };
     survives(300, mutate::bytes(&[MANIFESTS]), check);

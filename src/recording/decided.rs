@@ -21,7 +21,7 @@ impl RecordedDecision {
     pub fn of(decision: &Decision) -> Self {
         Self {
             desired_pods: decision.desired_pods,
-            proxy_mode: decision.proxy_mode,
+            proxy_mode: decision.is_proxied(),
             panic_mode: decision.panic_mode(),
             negative_ebc_cause: decision.negative_ebc_cause(),
         }
@@ -29,12 +29,14 @@ impl RecordedDecision {
 
     /// Corrects a decision that was worked out from rounded loads.
     pub fn impose_on(self, decision: &mut Decision) {
-        (decision.desired_pods, decision.proxy_mode) = (self.desired_pods, self.proxy_mode);
+        decision.desired_pods = self.desired_pods;
+        decision.routing.iter_mut().for_each(|routing| routing.proxy_mode = self.proxy_mode);
+        decision.sizing.iter_mut().for_each(|sizing| sizing.panic_mode = self.panic_mode);
         if let Some(it) = &mut decision.assessment {
             if it.negative_ebc_cause.is_some() != self.negative_ebc_cause.is_some() {
                 it.excess_burst_capacity = if self.negative_ebc_cause.is_some() { -1 } else { 0 };
             }
-            (it.panic_mode, it.negative_ebc_cause) = (self.panic_mode, self.negative_ebc_cause);
+            it.negative_ebc_cause = self.negative_ebc_cause;
         }
     }
 }

@@ -222,7 +222,12 @@ impl Fields {
                     invalid_settings: self.flag("invalid_settings").unwrap_or(false),
                     new_leader: self.flag("new_leader")?,
                 },
-                load_kind: if self.flag("load_metrics")? { LoadKind::Gauge } else { LoadKind::Requests },
+                load_kind: match self.flag("load_metrics")? {
+                    true => LoadKind::Gauge,
+                    // A key of the user's own may have had this name first.
+                    false if self.flag("no_requests").unwrap_or(false) => LoadKind::NoRequests,
+                    false => LoadKind::Requests,
+                },
                 pod_source: if self.flag("listed")? { PodSource::Listed } else { PodSource::Managed },
                 // A key of the user's own may have had one of these names first.
                 grant: self.count("grant").ok().flatten(),

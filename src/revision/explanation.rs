@@ -17,7 +17,7 @@ pub struct Explanation {
     pub warnings: Vec<String>,
     /// How the EBC comes about.
     pub sum: Option<String>,
-    /// Why the EBC is negative, or the pods are overloaded.
+    /// Why the EBC is negative, the pods are overloaded, or a worker is short of pods.
     pub cause: Option<String>,
     /// What would meet the demand, or make the EBC 0 or more. Each remedy stands alone.
     pub remedies: Vec<String>,
@@ -43,11 +43,14 @@ impl Explanation {
         };
         let (load, settings) = (decision.assessment.as_ref(), &spec.settings);
         let situation = &Situation { decision, definition: &spec.definition, settings, room };
+        let (is_a_worker, is_unread) =
+            (decision.is_for_a_worker(), decision.stale && decision.ready_pods > 0);
         let warnings = [
             (decision.stale && decision.ready_pods == 0, format!("Stale: no pod is ready{because}. Desired pods will not fall until one is.")),
-            (decision.stale && decision.ready_pods > 0, format!("Stale: too few pods answer{because}. The load is the last that could be read, and desired pods will not fall.")),
+            (is_unread && is_a_worker, format!("Stale: too few pods answer{because}. Desired pods will not fall.")),
+            (is_unread && !is_a_worker, format!("Stale: too few pods answer{because}. The load is the last that could be read, and desired pods will not fall.")),
             (decision.activating && !because.is_empty(), format!("The first pod is not ready{because}.")),
-            (load.is_none(), "The stable window holds no sample, so the load is unknown.".to_owned()),
+            (decision.sizing.is_none(), "The stable window holds no sample, so the load is unknown.".to_owned()),
             (decision.held_requests_unseen, "Requests come through an activator that does not report. Those that it holds are not counted, so the load is a lower bound.".to_owned()),
         ];
         Self {
@@ -56,11 +59,15 @@ impl Explanation {
                 .filter_map(|(holds, warning)| holds.then_some(warning))
                 .chain(decision.reason.as_ref().and_then(|it| it.warning()))
                 .chain(decision.paused.map(Self::of_pause))
-                .chain(denial(decision, settings))
+                .chain(
+                    denial(decision, settings)
+                        .filter(|_| decision.shortage_cause() != Some(Cause::OverBudget)),
+                )
                 .chain(load.and_then(|load| unnamed_cap(load, situation)))
                 .collect(),
             sum: load.map(|load| sum(decision, load, settings)),
-            cause: load.and_then(|load| Some(cause(load.cause()?, load, situation))),
+            cause: load
+                .map_or_else(|| shortage(situation), |load| Some(cause(load.cause()?, load, situation))),
             remedies: situation.remedies().iter().map(|it| remedies::describe(it, situation)).collect(),
             count: count(decision, settings),
             comparison: Vec::new(),
@@ -84,7 +91,7 @@ impl Explanation {
         let at_zero = decision.signals.first().filter(|_| decision.desired_pods == 0);
         let load = decision.reason.as_ref().map(ToString::to_string).or_else(|| {
             let load = decision.assessment.as_ref()?;
-            Some(if load.panic_remaining_seconds.is_some() && load.raw_panic_pods > load.raw_stable_pods {
+            Some(if decision.panic_mode() && load.raw_panic_pods > load.raw_stable_pods {
                 calls_for("panic", load.panic_load, load.raw_panic_pods, settings)
             } else {
                 calls_for("stable", load.stable_load, load.raw_stable_pods, settings)
@@ -103,7 +110,7 @@ impl Explanation {
 fn denial(decision: &Decision, settings: &Settings) -> Option<String> {
     let (denied, budget) = decision.denied_pods.filter(|&denied| denied > 0).zip(settings.budget.as_ref())?;
     // The denied pods may be wanted for a queue.
-    let more = match decision.assessment.filter(|load| load.has_queue).map(|load| load.unmet_pods) {
+    let more = match decision.assessment.filter(|load| load.has_queue).map(|_| decision.unmet_pods()) {
         None => format!("{} more", pods(denied)),
         Some(Some(unmet @ 1..)) => format!("{} more", pods(unmet)),
         Some(_) => "more pods".to_owned(),
@@ -115,7 +122,8 @@ fn denial(decision: &Decision, settings: &Settings) -> Option<String> {
 fn unnamed_cap(load: &Assessment, situation: &Situation) -> Option<String> {
     let is_named = matches!(load.cause(), Some(Cause::AtMaxScale | Cause::Overloaded));
     let is_by_another = situation.decision.paused.is_some() || situation.decision.denied_pods > Some(0);
-    (load.unmet_pods > Some(0) && !is_named && !is_by_another).then(|| shortfall(load, situation))
+    (situation.decision.unmet_pods() > Some(0) && !is_named && !is_by_another)
+        .then(|| shortfall(load, situation))
 }
 
 fn sum(decision: &Decision, load: &Assessment, settings: &Settings) -> String {
@@ -162,15 +170,36 @@ fn cause(cause: Cause, load: &Assessment, situation: &Situation) -> String {
 
 /// What calls for how many pods, and what allows fewer.
 fn shortfall(load: &Assessment, situation: &Situation) -> String {
+    match load.need {
+        Some(need) => against_bounds(&demand(need, load, situation.decision), situation),
+        None => "The samples do not tell how much of that load is the queue, so the pods that it needs are unknown.".to_owned(),
+    }
+}
+
+/// Why a worker has fewer ready pods than its signals call for.
+fn shortage(situation: &Situation) -> Option<String> {
+    let Decision { ready_pods, desired_pods, signals, .. } = situation.decision;
+    Some(match situation.decision.shortage_cause()? {
+        Cause::Activating => "The first pod is starting.".to_owned(),
+        Cause::PodsNotReady => format!("Only {ready_pods} of the {desired_pods} desired pods are ready."),
+        _ => {
+            let leading = signals.iter().rev().max_by_key(|signal| signal.pods)?;
+            against_bounds(
+                &format!("The signal {} calls for {}", leading.name, pods(leading.pods)),
+                situation,
+            )
+        }
+    })
+}
+
+/// Ends the sentence `demand` with the bound that leaves pods unmet.
+fn against_bounds(demand: &str, situation: &Situation) -> String {
     let Situation { decision, settings, .. } = *situation;
-    let Some(need) = load.need else {
-        return "The samples do not tell how much of that load is the queue, so the pods that it needs are unknown.".to_owned();
-    };
-    let (demand, desired) = (demand(need, load, decision), decision.desired_pods);
+    let desired = decision.desired_pods;
     let schedules_cap =
         decision.scheduled.max_scale.filter(|&cap| settings.max_scale.is_none_or(|max| cap < max));
     match schedules_cap {
-        _ if load.unmet_pods == Some(0) => format!("{demand}."),
+        _ if decision.unmet_pods() == Some(0) => format!("{demand}."),
         _ if decision.denied_pods > Some(0) => {
             format!("{demand}, and its budget leaves it {desired}. {}", budget(situation))
         }
@@ -216,21 +245,12 @@ fn count(decision: &Decision, settings: &Settings) -> Vec<String> {
     let mut steps = Vec::new();
     if let Some(reason) = &decision.reason {
         steps.push(reason.to_string());
-    } else if let Some(load) = &decision.assessment {
-        steps.push(calls_for("stable", load.stable_load, load.raw_stable_pods, settings));
-        if let Some(left) = load.panic_remaining_seconds {
-            let kind = if load.panic_after_start {
-                "In panic since the daemon started, as a guard against scaling down too early"
-            } else {
-                "In panic"
-            };
-            let when = if left == 0 {
-                "at the next decision".to_owned()
-            } else {
-                format!("in {}", format_duration(left))
-            };
-            steps.push(format!("{kind}; it ends {when} unless load extends it."));
-            steps.push(calls_for("panic", load.panic_load, load.raw_panic_pods, settings));
+    } else {
+        let load = decision.assessment;
+        steps.extend(load.map(|load| calls_for("stable", load.stable_load, load.raw_stable_pods, settings)));
+        if let Some(panic) = panic(decision) {
+            steps.push(panic);
+            steps.extend(load.map(|load| calls_for("panic", load.panic_load, load.raw_panic_pods, settings)));
         }
     }
     if decision.reason.is_none() && decision.assessment.is_some_and(|load| load.has_queue) {
@@ -245,6 +265,21 @@ fn count(decision: &Decision, settings: &Settings) -> Vec<String> {
     let others = decision.by_policy.iter().filter(|(name, _)| *name != settings.policy.name());
     steps.extend(others.map(|&(name, count)| format!("The {name} policy would have {}.", pods(count))));
     steps
+}
+
+fn panic(decision: &Decision) -> Option<String> {
+    let sizing = decision.sizing?;
+    let when = match sizing.panic_remaining_seconds? {
+        0 => "at the next decision".to_owned(),
+        left => format!("in {}", format_duration(left)),
+    };
+    let kind = if sizing.panic_after_start {
+        "In panic since the daemon started, as a guard against scaling down too early"
+    } else {
+        "In panic"
+    };
+    let extender = if decision.is_for_a_worker() { "a signal" } else { "load" };
+    Some(format!("{kind}; it ends {when} unless {extender} extends it."))
 }
 
 fn calls_for(window: &str, load: f64, count: u32, settings: &Settings) -> String {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use super::incidents::Incidents;
-use super::points::{Point, Points};
+use super::points::{Point, Points, SignalHistory};
 use crate::autoscaler::scaling::{Cause, Decision};
 use crate::autoscaler::settings::Settings;
 use crate::autoscaler::time::Second;
@@ -17,13 +17,15 @@ pub enum Change {
     PanicMode(bool),
     ProxyMode(bool),
     NegativeEbcCause(Option<Cause>),
+    ShortageCause(Option<Cause>),
     Stale(bool),
     Paused(bool),
 }
 
 impl Change {
     pub fn between(old: &Decision, new: &Decision) -> impl Iterator<Item = Self> + use<> {
-        let known = new.assessment.is_some();
+        let known = new.sizing.is_some();
+        let is_unknown = new.shortage_cause().is_none() && new.unmet_pods().is_none();
         [
             (old.paused.is_some() != new.paused.is_some(), Self::Paused(new.paused.is_some())),
             (old.stale != new.stale, Self::Stale(new.stale)),
@@ -33,10 +35,17 @@ impl Change {
                 Self::DesiredPods { from: old.desired_pods, to: new.desired_pods },
             ),
             (
-                known && old.negative_ebc_cause() != new.negative_ebc_cause(),
+                new.assessment.is_some() && old.negative_ebc_cause() != new.negative_ebc_cause(),
                 Self::NegativeEbcCause(new.negative_ebc_cause()),
             ),
-            (old.proxy_mode != new.proxy_mode, Self::ProxyMode(new.proxy_mode)),
+            (
+                old.shortage_cause() != new.shortage_cause() && !is_unknown,
+                Self::ShortageCause(new.shortage_cause()),
+            ),
+            (
+                new.routing.is_some() && old.proxy_mode() != new.proxy_mode(),
+                Self::ProxyMode(new.is_proxied()),
+            ),
         ]
         .into_iter()
         .filter_map(|(changed, change)| changed.then_some(change))
@@ -53,6 +62,8 @@ impl fmt::Display for Change {
             Self::ProxyMode(false) => f.write_str("mode became serve: straight to the pods"),
             Self::NegativeEbcCause(Some(cause)) => write!(f, "EBC is negative: {}", cause.name()),
             Self::NegativeEbcCause(None) => f.write_str("EBC recovered"),
+            Self::ShortageCause(Some(cause)) => write!(f, "short of pods: {}", cause.name()),
+            Self::ShortageCause(None) => f.write_str("no longer short of pods"),
             Self::Stale(true) => f.write_str("turned stale"),
             Self::Paused(true) => f.write_str("paused"),
             Self::Paused(false) => f.write_str("no longer paused"),
@@ -84,6 +95,10 @@ impl History {
     /// The points for the plots, with the last one drawn on to `end` if that is later.
     pub fn points_until(&self, end: Second) -> Vec<Point> {
         self.points.until(end)
+    }
+
+    pub fn signals_until(&self, end: Second) -> Vec<SignalHistory> {
+        self.points.signals_until(end)
     }
 }
 

@@ -20,6 +20,9 @@ mod shard;
 mod spec;
 pub mod state;
 mod status;
+mod timeline;
+#[cfg(test)]
+mod worker_tests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -36,7 +39,7 @@ pub use id::RevisionId;
 pub use incidents::{Incident, IncidentEntry, Incidents};
 pub use notices::{DiscoveryHealth, Refusal, RefusalReason};
 pub use pods::{Pod, PodSet, RivalDecision};
-pub use points::Point;
+pub use points::{Point, SignalHistory};
 pub use registry::Registry;
 pub use route::{NoPod, Route};
 pub use shard::Shard;

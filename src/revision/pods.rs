@@ -9,7 +9,7 @@ use crate::autoscaler::Discovered;
 use crate::autoscaler::budget::Pods;
 use crate::autoscaler::sample::Failure;
 use crate::autoscaler::scaling::{
-    Activity, LoadKind, Observation, Origin, PodSource, RequestPath, ScaleDownHolds, Start,
+    Activity, Observation, Origin, PodSource, RequestPath, ScaleDownHolds, Start,
 };
 use crate::autoscaler::time::Second;
 
@@ -103,11 +103,7 @@ impl PodSet {
                 ..RequestPath::default()
             },
             holds: ScaleDownHolds { invalid_settings: self.invalid_settings, ..ScaleDownHolds::default() },
-            load_kind: if matches!(spec.load_source, LoadSource::Metrics(_)) {
-                LoadKind::Gauge
-            } else {
-                LoadKind::Requests
-            },
+            load_kind: spec.load_kind(),
             pod_source: if listed { PodSource::Listed } else { PodSource::Managed },
             ..Observation::default()
         };

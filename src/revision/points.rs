@@ -1,19 +1,13 @@
-//! What the plots of a revision draw: each recent decision, and the worst of each minute before those.
+//! What the plots of a revision and of its signals draw.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::autoscaler::scaling::{Assessment, Decision};
+use super::timeline::{Plotted, Timeline};
+use crate::autoscaler::scaling::{Assessment, Decision, SignalCount};
 use crate::autoscaler::settings::Settings;
 use crate::autoscaler::time::Second;
-
-/// In seconds, as is the next.
-const RECENT_SPAN: u32 = 300;
-const MINUTES_SPAN: u32 = 3600;
-/// One for each decision in the span, and one for a decision out of turn.
-const MAX_RECENT: usize = 152;
-const MAX_MINUTES: usize = 61;
 
 /// A decision, or the worst of a minute's decisions.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -23,12 +17,12 @@ pub struct Point {
     seconds: Option<u32>,
     ready_pods: u16,
     desired_pods: u16,
+    /// These four are NaN, which JSON shows as null, for a worker. The last three are also while the load is unknown.
     capacity: f32,
-    /// These three are NaN, which JSON shows as null, while the load is unknown.
     stable_load: f32,
     panic_load: f32,
     excess_burst_capacity: f32,
-    proxy_mode: bool,
+    proxy_mode: Option<bool>,
     stale: bool,
 }
 
@@ -54,15 +48,19 @@ impl Packed {
         let known = |read: fn(Assessment) -> f64| decision.assessment.map_or(f32::NAN, |it| read(it) as f32);
         let flag = |flag, holds| if holds { flag } else { 0 };
         Self {
-            stamp: flag(Self::PROXY_MODE, decision.proxy_mode) | flag(Self::STALE, decision.stale),
-            ready_pods: decision.ready_pods.try_into().unwrap_or(u16::MAX),
-            desired_pods: decision.desired_pods.try_into().unwrap_or(u16::MAX),
-            capacity: settings.capacity(decision.ready_pods) as f32,
+            stamp: flag(Self::PROXY_MODE, decision.is_proxied()) | flag(Self::STALE, decision.stale),
+            ready_pods: saturated(decision.ready_pods),
+            desired_pods: saturated(decision.desired_pods),
+            capacity: decision.routing.map_or(f32::NAN, |_| settings.capacity(decision.ready_pods) as f32),
             stable_load: known(|it| it.stable_load),
             panic_load: known(|it| it.panic_load),
             excess_burst_capacity: known(|it| it.excess_burst_capacity as f64),
         }
     }
+}
+
+impl Plotted for Packed {
+    type Point = Point;
 
     fn t(self) -> u32 {
         self.stamp >> 2
@@ -72,13 +70,11 @@ impl Packed {
         Self { stamp: t << 2 | self.stamp & Self::FLAGS, ..self }
     }
 
-    /// Floats are compared by their bits, so that an unknown load repeats too.
     fn values(self) -> impl PartialEq {
         let floats = [self.capacity, self.stable_load, self.panic_load, self.excess_burst_capacity];
         (self.stamp & Self::FLAGS, self.ready_pods, self.desired_pods, floats.map(f32::to_bits))
     }
 
-    /// For two points of one time. Of NaN and a number, `min` and `max` give the number.
     fn worst(self, other: Self) -> Self {
         Self {
             stamp: self.stamp | other.stamp,
@@ -101,39 +97,84 @@ impl Packed {
             stable_load: self.stable_load,
             panic_load: self.panic_load,
             excess_burst_capacity: self.excess_burst_capacity,
-            proxy_mode: self.stamp & Self::PROXY_MODE != 0,
+            proxy_mode: (!self.capacity.is_nan()).then_some(self.stamp & Self::PROXY_MODE != 0),
             stale: self.stamp & Self::STALE != 0,
         }
     }
 }
 
-/// The points of the last `SPAN` seconds, oldest first.
-#[derive(Clone, Debug, Default)]
-struct Series<const SPAN: u32, const MAX_POINTS: usize>(VecDeque<Packed>);
+fn saturated(pods: u32) -> u16 {
+    pods.try_into().unwrap_or(u16::MAX)
+}
 
-impl<const SPAN: u32, const MAX_POINTS: usize> Series<SPAN, MAX_POINTS> {
-    /// `merge` makes one point of an old and a new one of the same time.
-    fn push(&mut self, point: Packed, merge: fn(Packed, Packed) -> Packed) {
-        let points = &mut self.0;
-        if let Some(last) = points.back_mut().filter(|last| last.t() == point.t()) {
-            *last = merge(*last, point);
-            return;
+#[derive(Serialize)]
+pub struct SignalHistory {
+    name: Arc<str>,
+    points: Vec<SignalPoint>,
+}
+
+/// A signal at a decision, or at its worst in a minute.
+#[derive(Serialize)]
+struct SignalPoint {
+    t: Second,
+    seconds: Option<u32>,
+    #[serde(flatten)]
+    values: SignalValues,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+struct SignalValues {
+    /// The seconds since the epoch of its [`Points`].
+    #[serde(skip)]
+    offset: u32,
+    /// NaN, which JSON shows as null, while the signal has no value.
+    load: f32,
+    target: f32,
+    pods: u32,
+    ready_pods: u16,
+    stale: bool,
+}
+
+impl SignalValues {
+    fn of(signal: &SignalCount, decision: &Decision) -> Self {
+        Self {
+            offset: 0,
+            load: signal.load.map_or(f32::NAN, |load| load as f32),
+            target: signal.target as f32,
+            pods: signal.pods,
+            ready_pods: saturated(decision.ready_pods),
+            stale: signal.stale,
         }
-        // A flat stretch needs only its ends. The newest point is left out of that, since it may yet be merged with.
-        if let Some(last) = points.back()
-            && points.iter().rev().take(3).filter(|old| old.values() == last.values()).count() == 3
-        {
-            points.remove(points.len() - 2);
+    }
+}
+
+impl Plotted for SignalValues {
+    type Point = SignalPoint;
+
+    fn t(self) -> u32 {
+        self.offset
+    }
+
+    fn at(self, offset: u32) -> Self {
+        Self { offset, ..self }
+    }
+
+    fn values(self) -> impl PartialEq {
+        ([self.load, self.target].map(f32::to_bits), self.pods, self.ready_pods, self.stale)
+    }
+
+    fn worst(self, later: Self) -> Self {
+        Self {
+            load: self.load.max(later.load),
+            pods: self.pods.max(later.pods),
+            ready_pods: self.ready_pods.min(later.ready_pods),
+            stale: self.stale || later.stale,
+            ..later
         }
-        let start = point.t().saturating_sub(SPAN);
-        while points.len() >= MAX_POINTS || points.get(1).is_some_and(|second| second.t() <= start) {
-            points.pop_front();
-        }
-        if points.len() == points.capacity() {
-            // Doubling would overshoot the most that is ever kept.
-            points.reserve_exact(points.len().clamp(3, 32).min(MAX_POINTS - points.len()));
-        }
-        points.push_back(point);
+    }
+
+    fn unpack(self, epoch: Second, seconds: Option<u32>) -> SignalPoint {
+        SignalPoint { t: epoch + self.offset.into(), seconds, values: self }
     }
 }
 
@@ -141,32 +182,37 @@ impl<const SPAN: u32, const MAX_POINTS: usize> Series<SPAN, MAX_POINTS> {
 pub struct Points {
     /// The start of the first decision's minute.
     epoch: Option<Second>,
-    recent: Series<RECENT_SPAN, MAX_RECENT>,
-    minutes: Series<MINUTES_SPAN, MAX_MINUTES>,
+    own: Timeline<Packed>,
+    /// The signals of the latest decision.
+    signals: Vec<(Arc<str>, Timeline<SignalValues>)>,
 }
 
 impl Points {
     pub fn record(&mut self, decision: &Decision, settings: &Settings) {
         let epoch = *self.epoch.get_or_insert(decision.t - decision.t.0.rem_euclid(60));
-        let (t, point) = (decision.t.since(epoch).as_secs() as u32, Packed::of(decision, settings));
-        // A growing queue may call for many decisions in one second.
-        self.recent.push(point.at(t), |_, later| later);
-        self.minutes.push(point.at(t - t % 60), Packed::worst);
+        let t = decision.t.since(epoch).as_secs() as u32;
+        self.own.record(t, Packed::of(decision, settings));
+        let mut before = std::mem::replace(&mut self.signals, Vec::with_capacity(decision.signals.len()));
+        for signal in &decision.signals {
+            let known = before.iter_mut().find(|(name, _)| *name == signal.name);
+            let mut timeline = known.map(|(_, timeline)| std::mem::take(timeline)).unwrap_or_default();
+            timeline.record(t, SignalValues::of(signal, decision));
+            self.signals.push((signal.name.clone(), timeline));
+        }
     }
 
     /// Oldest first, with the last decision drawn on to `end` if that is later.
     pub fn until(&self, end: Second) -> Vec<Point> {
-        let Some((epoch, first)) = self.epoch.zip(self.recent.0.front()) else { return Vec::new() };
-        // While the decisions reach back into the first minute, a point for that would show a time before the start.
-        let is_older = |minute: &&Packed| first.t() >= 60 && minute.t() < first.t();
-        let mut minutes = Vec::from_iter(self.minutes.0.iter().take_while(is_older).copied());
-        // A flat stretch that runs on into the recent decisions needs an end before them.
-        let last_minute = first.t().saturating_sub(1) / 60 * 60;
-        minutes.extend(minutes.last().filter(|last| last.t() < last_minute).map(|last| last.at(last_minute)));
-        let minutes = minutes.into_iter().map(|minute| minute.unpack(epoch, Some(60)));
-        let mut points = Vec::from_iter(minutes.chain(self.recent.0.iter().map(|it| it.unpack(epoch, None))));
-        points.extend(points.last().filter(|last| last.t < end).map(|&last| Point { t: end, ..last }));
-        points
+        self.own.until(self.epoch.unwrap_or_default(), end)
+    }
+
+    pub fn signals_until(&self, end: Second) -> Vec<SignalHistory> {
+        let epoch = self.epoch.unwrap_or_default();
+        let history = |(name, timeline): &(Arc<str>, Timeline<_>)| SignalHistory {
+            name: name.clone(),
+            points: timeline.until(epoch, end),
+        };
+        self.signals.iter().map(history).collect()
     }
 }
 
@@ -186,7 +232,7 @@ mod tests {
     }
 
     fn bytes(points: &Points) -> usize {
-        (points.recent.0.capacity() + points.minutes.0.capacity()) * size_of::<Packed>()
+        points.own.bytes()
     }
 
     #[test]

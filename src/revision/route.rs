@@ -98,7 +98,7 @@ impl Route {
             passive_paths: spec.passive_paths.clone(),
             ports: set.ports.clone(),
             desired_pods: decision.map(|it| it.desired_pods),
-            proxy_mode: decision.is_none_or(|it| it.proxy_mode),
+            proxy_mode: decision.and_then(Decision::proxy_mode).unwrap_or(true),
         })
     }
 }

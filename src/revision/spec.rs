@@ -8,7 +8,23 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::RevisionId;
+use crate::autoscaler::scaling::LoadKind;
 use crate::autoscaler::settings::{Definition, Invalid, LoadMetrics, SettingWithSource, Settings};
+
+/// The settings that have no effect on a worker.
+const REQUEST_SETTINGS: [&str; 11] = [
+    "metric",
+    "container_concurrency",
+    "capacity_per_pod",
+    "target_utilization",
+    "target_per_pod",
+    "target_burst_capacity",
+    "activator_capacity",
+    "proxy_hold_seconds",
+    "policy",
+    "max_wait_seconds",
+    "max_delayed",
+];
 
 /// Where a revision and its pods are known from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -70,7 +86,7 @@ impl LoadSource {
     }
 
     /// The load source as settings, or nothing for the default source.
-    pub fn explain(&self) -> Vec<SettingWithSource> {
+    fn explain(&self) -> Vec<SettingWithSource> {
         let setting = |name: &str, value, source: &str| SettingWithSource {
             name: name.into(),
             value,
@@ -147,13 +163,28 @@ impl Spec {
         })
     }
 
+    pub fn load_kind(&self) -> LoadKind {
+        match self.load_source {
+            LoadSource::Unmeasured if self.hosts.is_none() => LoadKind::NoRequests,
+            LoadSource::Metrics(_) => LoadKind::Gauge,
+            _ => LoadKind::Requests,
+        }
+    }
+
+    pub fn is_a_worker(&self) -> bool {
+        self.load_kind() == LoadKind::NoRequests
+    }
+
+    /// The settings that bear on the revision, each with its source.
+    pub fn explain(&self) -> Vec<SettingWithSource> {
+        let mut all = self.definition.explain(&self.settings);
+        all.retain(|setting| !(self.is_a_worker() && REQUEST_SETTINGS.contains(&&*setting.name)));
+        [all, self.load_source.explain()].concat()
+    }
+
     /// Whether the revision takes no requests and a query can wake it, or only schedules ask for its pods, so that it
     /// needs no activator to go to zero.
     pub fn is_woken_by_a_query(&self) -> bool {
-        let takes_requests =
-            self.load_source != LoadSource::Unmeasured || self.hosts.is_some() || self.seems_to_serve;
-        let Settings { signals, schedules, .. } = &self.settings;
-        let has_only_schedules = signals.is_empty() && schedules.iter().any(|it| it.min_scale > Some(0));
-        !takes_requests && (self.settings.has_query() || has_only_schedules)
+        self.is_a_worker() && !self.seems_to_serve && self.settings.has_query()
     }
 }

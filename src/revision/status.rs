@@ -106,7 +106,7 @@ impl Status {
         let is_comparable = self.window_remaining() == Some(Duration::ZERO)
             && (rival.proxy_mode.is_some() || !self.is_knatives());
         if let Some(decision) = self.decision.as_ref().filter(|_| is_comparable) {
-            self.agreement.count(decision.t, self.comparable_pods(decision), decision.proxy_mode, rival);
+            self.agreement.count(decision.t, self.comparable_pods(decision), decision.is_proxied(), rival);
         }
     }
 
@@ -129,7 +129,7 @@ impl Status {
         self.decided_by = Some(spec.clone());
         self.negative_ebc_seconds_total = self.negative_ebc_seconds(decision.t);
         if let Some(previous) = &self.decision {
-            self.mode_switches_total += u64::from(previous.proxy_mode != decision.proxy_mode);
+            self.mode_switches_total += u64::from(previous.is_proxied() != decision.is_proxied());
         }
         self.decision = Some(decision);
     }

@@ -109,9 +109,11 @@ burstscale_hpa_desired_pods{namespace="shop",revision="checkout"} 4
 burstscale_refused{namespace="shop",revision="llm",reason="scaled_by_hpa"} 1
 burstscale_paused{namespace="shop",revision="llm"} 1
 burstscale_signal_load{namespace="shop",revision="checkout",signal="backlog"} 250
+burstscale_signal_target{namespace="shop",revision="checkout",signal="backlog"} 100
 burstscale_signal_pods{namespace="shop",revision="checkout",signal="backlog"} 3
 burstscale_signal_stale{namespace="shop",revision="checkout",signal="backlog"} 1
 burstscale_signal_leading{namespace="shop",revision="checkout",signal="backlog"} 0
+burstscale_ready_pods{namespace="shop",revision="checkout"} 1
 burstscale_discovery_stale{resource="pods"} 0
 burstscale_knative_config_valid 1
 burstscale_leader 1
@@ -152,8 +154,17 @@ async fn every_query_gets_data_two_replicas_count_as_one_and_another_cluster_not
     let bounded = json!({"annotations": {"metric": "rps", "target": 100, "max-scale": 9}, "budget": "gpus", "schedules": all_day(json!({"min-scale": 1, "max-scale": 9}))});
     let elsewhere =
         Daemon::run(&config(["checkout", "search", "cart"].map(|it| revision(it, [&busy])))).await;
-    let config =
-        config([with(revision("checkout", [&busy]), bounded), with(revision("search", [&calm]), roomy)]);
+    let result = json!({"resultType": "vector", "result": [{"metric": {}, "value": [0, "900"]}]});
+    let backlog = Pod::start(Answer::text(&json!({"status": "success", "data": result}).to_string())).await;
+    let worker = json!({
+        "namespace": "shop", "name": "orders", "command": "sleep 600", "annotations": {"max-scale": 1},
+        "signals": [{"name": "backlog", "query": "q", "prometheus": backlog.endpoint(), "target": 100}],
+    });
+    let config = config([
+        with(revision("checkout", [&busy]), bounded),
+        with(revision("search", [&calm]), roomy),
+        worker,
+    ]);
     let config = with(config, json!({"budgets": [{"name": "gpus", "size": 9}]}));
     let replicas = [Daemon::run(&config).await, Daemon::run(&config).await];
     let cluster = Pod::start(Answer::text(CLUSTER_PAGE)).await;
@@ -182,13 +193,15 @@ async fn every_query_gets_data_two_replicas_count_as_one_and_another_cluster_not
     }
 
     for (file, title, revision, cause, value) in [
-        ("fleet.json", "Revisions", "", None, "2"),
+        ("fleet.json", "Revisions", "", None, "3"),
         ("fleet.json", "Negative EBC", "", None, "1"),
-        ("fleet.json", "Short of pods", "", None, "1"),
+        ("fleet.json", "Short of pods", "", None, "2"),
+        ("fleet.json", "Workers, most unmet pods first", "", None, "8"),
+        ("revision.json", "Cause", "orders", Some("at_max_scale"), "1"),
         ("fleet.json", "Stale", "", None, "0"),
         ("fleet.json", "Negative EBC by cause", "", Some("overloaded"), "1"),
-        // 5 pods for 300 at 70 each, and 1 for the other revision.
-        ("fleet.json", "Pods by policy", "", None, "6"),
+        // 5 pods for 300 at 70 each, and 1 for each other revision.
+        ("fleet.json", "Pods by policy", "", None, "7"),
         // 1 pod × 100 − 300 load − 211 TBC, and 1 pod × 100 − 1 load − 10 TBC.
         ("revision.json", "EBC", "checkout", None, "-411"),
         ("revision.json", "Cause", "checkout", Some("overloaded"), "1"),

@@ -38,6 +38,12 @@ impl TooFewRequests {
     fn new(why: String, history: &RevisionHistory, since_point: usize) -> Self {
         let pod_hours =
             load::mean_at(&history.ready_pods, since_point..history.grid.points).map(|it| it * 24.0);
+        if history.shown.has_signals {
+            return Self {
+                why: format!("{why}, and its signals, which also ask for pods, are not simulated"),
+                pod_hours: 0.0,
+            };
+        }
         Self { why, pod_hours: pod_hours.filter(|&it| it >= NOTABLE_POD_HOURS).unwrap_or(0.0) }
     }
 }

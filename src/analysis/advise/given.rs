@@ -19,8 +19,8 @@ pub struct Given {
 impl Given {
     pub fn new(cluster: Arc<AutoscalerConfig>, revisions: Vec<ResolvedRevision>) -> Self {
         let named = revisions.into_iter().filter(|it| &*it.id.name != "*");
-        let entry = |ResolvedRevision { id, definition, .. }| {
-            ((id.namespace.to_string(), id.name.to_string()), definition)
+        let entry = |ResolvedRevision { id, spec, .. }| {
+            ((id.namespace.to_string(), id.name.to_string()), spec.definition)
         };
         Self {
             defaults: Definition { cluster, annotations: Default::default(), container_concurrency: 0 },

@@ -71,6 +71,8 @@ pub enum Finding {
     Change,
     Keep,
     TooThin,
+    /// The workload takes no requests, so there is nothing to simulate.
+    Worker,
 }
 
 /// A finding as a reader sees it, in the order of the ranking after harm.
@@ -86,6 +88,8 @@ pub enum Standing {
     Fine,
     #[strum(to_string = "data too thin")]
     TooThin,
+    #[strum(to_string = "worker")]
+    Worker,
 }
 
 #[derive(Debug, Serialize)]
@@ -134,6 +138,9 @@ impl Advice {
         let Joined { whole, others, .. } = &service;
         let mut advice = Self::too_thin(whole.name.clone(), whole.history.exporter, String::new());
         advice.other_revisions = others.iter().map(|it| it.name.revision.clone()).collect();
+        if whole.history.shown.is_a_worker {
+            return Self { verdict: Finding::Worker, reason: words::WORKER.to_owned(), ..advice };
+        }
         if let Err(why) = advice.work_out(&service, options) {
             advice.reason = words::sentence(&format!("{why:#}"));
             advice.idle_pod_hours = why.downcast_ref::<TooFewRequests>().map_or(0.0, |it| it.pod_hours);
@@ -191,6 +198,7 @@ impl Advice {
     pub fn standing(&self) -> Standing {
         match self.verdict {
             Finding::Change => Standing::Change,
+            Finding::Worker => Standing::Worker,
             Finding::Keep if self.harm().is_some() => Standing::NoBetterFound,
             _ if self.idle_pod_hours > 0.0 => Standing::IdlePods,
             Finding::Keep => Standing::Fine,

@@ -42,7 +42,7 @@ impl<'a> Replayed<'a> {
     /// The daemon's own decision, if it would have led to something else.
     pub fn differing(&self) -> Option<&'a Decision> {
         let effect = |decision: &Decision| {
-            (decision.desired_pods, decision.proxy_mode, decision.negative_ebc_cause().is_some())
+            (decision.desired_pods, decision.proxy_mode(), decision.negative_ebc_cause().is_some())
         };
         self.recorded.filter(|recorded| effect(recorded) != effect(self.decision))
     }

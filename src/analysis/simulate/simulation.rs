@@ -222,7 +222,7 @@ impl<'a, F: FnMut(Moment)> Simulation<'a, F> {
         while pods.wanted() < desired as usize {
             pods.start(self.now + micros(self.model.startup.draw(&mut self.rng)));
         }
-        self.path.route.ask(decision.proxy_mode, self.now);
+        self.path.route.ask(decision.is_proxied(), self.now);
         self.decision = Some(decision);
         self.update_permits();
         self.show();

@@ -25,7 +25,7 @@ impl Engine {
             && self.is_settled(last)
             && countdowns(last).next().is_none()
             // A decision that does not know the load has observed nothing.
-            && last.observed.is_some_and(|observed| observed.peak_concurrency == 0.0)
+            && last.observed.map_or(last.is_for_a_worker(), |observed| observed.peak_concurrency == 0.0)
             && self.windows.averages(last.t, &self.settings).is_none();
         repeats.then(|| self.next_timer(last).map_or(latest, |timer| timer.min(latest)))
     }
@@ -62,6 +62,6 @@ impl Engine {
 
 /// The seconds that are left of each hold, and of a panic.
 fn countdowns(decision: &Decision) -> impl Iterator<Item = u64> {
-    let panic = decision.assessment.and_then(|assessment| assessment.panic_remaining_seconds);
+    let panic = decision.sizing.and_then(|sizing| sizing.panic_remaining_seconds);
     decision.limits.iter().filter_map(|limit| limit.remaining_seconds).chain(panic)
 }

@@ -245,11 +245,11 @@ impl Engine {
         Some(Decision {
             by_policy: policies
                 .iter()
-                .filter(|_| self.compares_policies)
+                .filter(|_| self.compares_policies && !decision.is_for_a_worker())
                 .map(|it| (it.name.name(), it.pods))
                 .collect(),
             startup: demand.startup(settings),
-            delayed_ratio: demand.delayed_ratio(),
+            delayed_ratio: decision.routing.and(demand.delayed_ratio()),
             harm: std::mem::take(&mut running.harm),
             is_harm_whole: running.is_harm_whole.take(),
             is_delay_measured: demand.is_delay_measured(),

@@ -54,7 +54,10 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     /// The most fitting remedy comes first.
     pub fn remedies(&self) -> Vec<Remedy> {
-        let Some(assessment) = self.decision.assessment else { return Vec::new() };
+        let Some(assessment) = self.decision.assessment else {
+            let needed_pods = self.decision.sizing.and_then(|sizing| sizing.needed_pods);
+            return Vec::from_iter(needed_pods.and_then(|pods| self.carry_the_work(pods)));
+        };
         let cause = assessment.cause();
         // No setting makes the first pod start sooner, and nothing is amiss at zero.
         if matches!(cause, Some(Cause::Activating | Cause::ScaledToZero)) && !self.lacks_pods() {
@@ -68,11 +71,7 @@ impl Situation<'_> {
         };
         let for_burst = self.room_for_burst(&assessment, need);
         let for_work = self
-            .lacks_pods()
-            .then(|| Remedy {
-                changes: self.allow(need.pods, false),
-                claim: Claim::CarriesTheWork { pods: need.pods },
-            })
+            .carry_the_work(need.pods)
             .filter(|remedy| for_burst.as_ref().is_none_or(|other| other.changes != remedy.changes));
         let smaller_burst = self.smaller_burst(&assessment, need);
         // A healthy revision should not pay for pods that it does not need.
@@ -85,7 +84,12 @@ impl Situation<'_> {
 
     /// Whether the work or a signal lacks pods, and not only a burst that may come.
     pub fn lacks_pods(&self) -> bool {
-        self.decision.assessment.is_some_and(|it| it.is_overloaded || it.unmet_pods > Some(0))
+        self.decision.assessment.is_some_and(|it| it.is_overloaded) || self.decision.unmet_pods() > Some(0)
+    }
+
+    fn carry_the_work(&self, pods: u32) -> Option<Remedy> {
+        self.lacks_pods()
+            .then(|| Remedy { changes: self.allow(pods, false), claim: Claim::CarriesTheWork { pods } })
     }
 
     fn room_for_burst(&self, assessment: &Assessment, need: Need) -> Option<Remedy> {

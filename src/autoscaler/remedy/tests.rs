@@ -174,7 +174,7 @@ fn declare_budget(definition: &mut Definition, size: u32) {
 /// The needed pods, those for a burst, and the unmet ones.
 fn counts(decision: &Decision) -> [Option<u32>; 3] {
     let assessment = decision.assessment.unwrap();
-    [assessment.need.map(|need| need.pods), assessment.pods_for_burst, assessment.unmet_pods]
+    [assessment.need.map(|need| need.pods), assessment.pods_for_burst, decision.unmet_pods()]
 }
 
 #[test]
@@ -288,10 +288,10 @@ fn each_remedy_is_accepted_and_clears_what_it_claims_to() {
         let Some(mut world) = arbitrary_world(seed, "kpa") else { continue };
         let before = world.run(150);
         let remedies = world.remedies(&before);
-        let Assessment { is_overloaded, unmet_pods, need, .. } = before.assessment.unwrap();
+        let Assessment { is_overloaded, need, .. } = before.assessment.unwrap();
         let estimate = need.map_or(world.rate, |need| need.load);
         assert!((estimate / world.rate - 1.0).abs() < 0.05, "seed {seed}: {estimate} for {}", world.rate);
-        let is_amiss = is_overloaded || unmet_pods > Some(0);
+        let is_amiss = is_overloaded || before.unmet_pods() > Some(0);
         assert!(!(is_amiss && remedies.is_empty()), "seed {seed}: no remedy for {before:?}");
         for remedy in remedies {
             let mut world = arbitrary_world(seed, "kpa").unwrap();
@@ -301,7 +301,7 @@ fn each_remedy_is_accepted_and_clears_what_it_claims_to() {
             (world.rate, world.open) = (estimate, estimate);
             let after = world.run(120);
             let (assessment, pods) = (after.assessment.unwrap(), after.ready_pods);
-            let is_carried = !assessment.is_overloaded && assessment.unmet_pods == Some(0);
+            let is_carried = !assessment.is_overloaded && after.unmet_pods() == Some(0);
             let holds = match remedy.claim {
                 Claim::CarriesTheWork { .. } => is_carried,
                 Claim::RoomForBurst { .. } => is_carried && assessment.excess_burst_capacity >= 0,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::decision::pods;
+use super::sizing::ConstrainedCount;
 use super::{Arriving, Assessment, Demanded, Need, Observation, Recommendation};
 use crate::autoscaler::settings::{BurstCapacity, Settings};
 use crate::autoscaler::window::Averages;
@@ -12,7 +13,7 @@ use crate::autoscaler::window::Averages;
 const NEARLY_FULL: f64 = 0.95;
 const MIN_ACTIVATORS: u32 = 2;
 
-/// Why EBC is negative. The first that holds is the cause.
+/// Why EBC is negative, or a worker is short of pods. The first that holds is the cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -35,25 +36,15 @@ impl Cause {
     }
 }
 
-/// What the constraints made of a recommendation.
-#[derive(Clone, Copy)]
-pub struct ConstrainedCount {
-    pub recommended_pods: u32,
-    pub desired_pods: u32,
-    pub activating: bool,
-    /// A schedule's max-scale.
-    pub cap: Option<u32>,
-    pub denied_pods: Option<u32>,
-}
-
 pub fn assess(
     settings: &Settings,
     seen: &Observation,
     load: Averages,
     wanted: &Recommendation,
     Demanded { arriving, signal_pods }: Demanded,
-    ConstrainedCount { recommended_pods, desired_pods, activating, cap, denied_pods }: ConstrainedCount,
+    count: ConstrainedCount,
 ) -> Assessment {
+    let ConstrainedCount { desired_pods, activating, .. } = count;
     let ready = seen.ready_pods;
     let excess_burst_capacity = excess(settings, ready, load.panic);
     let capacity = settings.capacity(ready);
@@ -66,18 +57,14 @@ pub fn assess(
     let arriving = if is_full_unseen { Arriving::Unknown } else { arriving };
     let need = Need::of(settings, arriving, load, wanted, signal_pods);
     let needed_pods = need.map_or(0, |need| need.pods);
-    let (is_denied, is_paused) = (denied_pods > Some(0), settings.paused.is_some());
-    let max_pods = settings.cut_to_max_scale(cap.unwrap_or(u32::MAX));
-    let is_capped = max_pods < needed_pods;
-    let allowed_pods = if is_denied || is_paused { desired_pods } else { max_pods };
+    let (allowed_pods, bound) = count.allowance(settings);
+    let is_denied = bound == Cause::OverBudget;
     let causes = [
         (Cause::Activating, activating),
         (Cause::Overloaded, is_overloaded),
         (Cause::AlwaysProxy, settings.target_burst_capacity == BurstCapacity::Unlimited),
         (Cause::ScaledToZero, ready == 0 && desired_pods == 0 && !is_denied),
-        (Cause::AtMaxScale, is_capped && !is_denied && !is_paused),
-        (Cause::OverBudget, is_denied),
-        (Cause::Paused, is_paused && desired_pods < needed_pods),
+        (bound, is_denied || allowed_pods < needed_pods),
         (Cause::PodsNotReady, ready < desired_pods),
         (Cause::Burst, excess(settings, ready, load.stable) >= 0),
     ];
@@ -89,13 +76,7 @@ pub fn assess(
         raw_panic_pods,
         has_queue: arriving != Arriving::AsMeasured,
         need,
-        unmet_pods: (need.is_some() || allowed_pods == u32::MAX)
-            .then(|| needed_pods.saturating_sub(allowed_pods)),
         is_overloaded,
-        panic_mode: wanted.panic.is_some(),
-        panic_after_start: wanted.panic.is_some_and(|panic| panic.after_start),
-        panic_remaining_seconds: wanted.panic.map(|panic| panic.left.as_secs()),
-        recommended_pods,
         excess_burst_capacity,
         negative_ebc_cause: (excess_burst_capacity < 0).then_some(cause),
         pods_for_burst: need.and_then(|need| pods_for_burst(settings, need.load)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Need, Scheduled};
+use super::{Cause, Need, Scheduled, Sizing};
 use crate::autoscaler::sample::Harm;
 use crate::autoscaler::settings::Pause;
 use crate::autoscaler::time::Second;
@@ -22,7 +22,8 @@ pub struct Decision {
     pub t: Second,
     pub ready_pods: u32,
     pub desired_pods: u32,
-    pub proxy_mode: bool,
+    /// `None` for a worker, to which no request leads.
+    pub routing: Option<Routing>,
     /// The revision is waiting for its first pod, and is still within the deadline for that.
     pub activating: bool,
     /// The revision is at zero, or keeps its pods only until they can safely go.
@@ -33,9 +34,10 @@ pub struct Decision {
     pub held_requests_unseen: bool,
     /// The windows are empty.
     pub no_data: bool,
-    pub desired_activators: u32,
-    /// Absent when the load is unknown. An idle revision has no data, but its load is known: none.
+    /// Absent for a worker, and when the load is unknown. An idle revision has no data, but its load is known: none.
     pub assessment: Option<Assessment>,
+    /// Present with `assessment`, and always for a worker.
+    pub sizing: Option<Sizing>,
     /// What turned the raw count into `desired_pods`, in order.
     pub limits: Vec<Limit>,
     /// What each signal asks for, in the order of the settings.
@@ -67,8 +69,29 @@ pub struct Decision {
 }
 
 impl Decision {
+    pub fn is_for_a_worker(&self) -> bool {
+        self.routing.is_none()
+    }
+
+    /// `None` for a worker, which has no mode.
+    pub fn proxy_mode(&self) -> Option<bool> {
+        Some(self.routing?.proxy_mode)
+    }
+
+    pub fn is_proxied(&self) -> bool {
+        self.proxy_mode() == Some(true)
+    }
+
     pub fn panic_mode(&self) -> bool {
-        self.assessment.is_some_and(|assessment| assessment.panic_mode)
+        self.sizing.is_some_and(|sizing| sizing.panic_mode)
+    }
+
+    pub fn unmet_pods(&self) -> Option<u32> {
+        self.sizing?.unmet_pods
+    }
+
+    pub fn shortage_cause(&self) -> Option<Cause> {
+        self.sizing?.shortage_cause
     }
 
     /// The signal that asks for more pods than the load and the other signals do.
@@ -82,7 +105,14 @@ impl Decision {
     }
 }
 
-/// The part of a decision that follows from the load.
+/// How requests are to reach the pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Routing {
+    pub proxy_mode: bool,
+    pub desired_activators: u32,
+}
+
+/// The part of a decision that follows from the load of requests.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Assessment {
     pub stable_load: f64,
@@ -93,16 +123,8 @@ pub struct Assessment {
     pub has_queue: bool,
     /// `None` while the arriving work cannot be told from its queue.
     pub need: Option<Need>,
-    /// How many of the needed pods max-scale, a schedule, a pause or a budget do not allow.
-    pub unmet_pods: Option<u32>,
     /// Requests wait for room, and not for the first pod. This can hold whatever the EBC.
     pub is_overloaded: bool,
-    pub panic_mode: bool,
-    /// The panic is the one that guards a start, and no load has extended it.
-    pub panic_after_start: bool,
-    /// The time until panic ends, unless load extends it.
-    pub panic_remaining_seconds: Option<u64>,
-    pub recommended_pods: u32,
     pub excess_burst_capacity: i64,
     pub negative_ebc_cause: Option<Cause>,
     /// The fewest ready pods that make EBC ≥ 0 for the arriving work; only when TBC > 0 and `need` is known.

@@ -11,6 +11,7 @@ mod observation;
 mod outage;
 mod panic;
 mod permits;
+mod sizing;
 mod steady;
 mod timetable;
 
@@ -18,7 +19,8 @@ pub use burst::Cause;
 pub use constraints::{Activity, Claim, Constraints, Demanded};
 pub use damping::{Damping, Panic, Recommendation};
 pub use decision::{
-    Assessment, Count, Decision, Limit, LimitKind, ObservedLoad, Reason, SignalCount, SignalRule, pods,
+    Assessment, Count, Decision, Limit, LimitKind, ObservedLoad, Reason, Routing, SignalCount, SignalRule,
+    pods,
 };
 pub use delay::Delay;
 pub use need::{Arriving, Need};
@@ -28,5 +30,6 @@ pub use observation::{
 };
 pub use panic::PanicTimer;
 pub use permits::{MAX_HELD, MAX_OVERFLOWED, QUEUE_FACTOR, Share, permits_per_pod};
+pub use sizing::{Sizing, WORKER_METRIC};
 pub use steady::NegativeEbc;
 pub use timetable::Scheduled;

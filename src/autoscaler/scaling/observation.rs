@@ -48,6 +48,8 @@ pub enum LoadKind {
     Requests,
     /// One number, which tells neither what arrived nor what an activator sent.
     Gauge,
+    /// Nothing: no request is read from the pods or carried to them. The revision is a worker.
+    NoRequests,
 }
 
 /// The ways in which the latest sample may miss load.
@@ -115,6 +117,7 @@ impl Serialize for Observation {
         entry(&mut map, "new_leader", self.holds.new_leader)?;
         entry(&mut map, "probe_failing", self.path.probe_failing)?;
         entry(&mut map, "load_metrics", self.load_kind == LoadKind::Gauge)?;
+        entry(&mut map, "no_requests", self.load_kind == LoadKind::NoRequests)?;
         entry(&mut map, "listed", self.pod_source == PodSource::Listed)?;
         entry(&mut map, "observed", self.is_observed)?;
         entry(&mut map, "grant", self.grant)?;

@@ -172,7 +172,7 @@ impl Args {
             (path, manifests) => check::read(path.as_ref().map(|_| config), manifests)?,
         };
         let in_manifests = revisions.first().filter(|_| !self.manifests.is_empty());
-        let cluster = in_manifests.map_or(cluster, |it| it.definition.cluster.clone());
+        let cluster = in_manifests.map_or(cluster, |it| it.spec.definition.cluster.clone());
         Ok((Given::new(cluster, revisions), access))
     }
 

@@ -14,7 +14,7 @@ use self::period::Period;
 use super::Exit;
 use super::output::{self, Format, or_dash};
 use crate::analysis::replay::{Replay, Replayed, Summary, survey};
-use crate::autoscaler::scaling::{Cause, Decision};
+use crate::autoscaler::scaling::{Cause, Decision, Sizing};
 use crate::autoscaler::time::Second;
 use crate::config::Config;
 use crate::recording::Reader;
@@ -137,23 +137,48 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
 
 /// Whether the decision has a pod count. Without a load, it has one only if something other than load asks for pods.
 fn has_a_count(it: &Decision) -> bool {
-    !it.no_data || !it.signals.is_empty() || it.paused.is_some() || it.scheduled.min_scale.is_some()
+    it.is_for_a_worker()
+        || !it.no_data
+        || !it.signals.is_empty()
+        || it.paused.is_some()
+        || it.scheduled.min_scale.is_some()
+}
+
+/// `None` for a decision without data. A worker goes by its signals, so it needs no load.
+fn shown_sizing(decision: &Decision) -> Option<Sizing> {
+    decision.sizing.filter(|_| decision.is_for_a_worker() || !decision.no_data)
 }
 
 fn write_json(out: &mut impl Write, &Replayed { id, decision, recorded, .. }: &Replayed) -> io::Result<()> {
-    let mut line = match decision.assessment.filter(|_| !decision.no_data) {
-        None => json!({ "t": decision.t, "namespace": id.namespace, "revision": id.name, "no_data": true }),
-        Some(it) => json!({
+    let mut line = match (shown_sizing(decision), decision.assessment) {
+        (None, _) => {
+            json!({ "t": decision.t, "namespace": id.namespace, "revision": id.name, "no_data": true })
+        }
+        (Some(sizing), None) => json!({
+            "t": decision.t,
+            "namespace": id.namespace,
+            "revision": id.name,
+            "signals": decision.signals,
+            "panic_mode": sizing.panic_mode,
+            "recommended_pods": sizing.recommended_pods,
+            "desired_pods": decision.desired_pods,
+            "needed_pods": sizing.needed_pods,
+            "unmet_pods": sizing.unmet_pods,
+            "shortage_cause": sizing.shortage_cause,
+            "ready_pods": decision.ready_pods,
+            "stale": decision.stale,
+        }),
+        (Some(sizing), Some(it)) => json!({
             "t": decision.t,
             "namespace": id.namespace,
             "revision": id.name,
             "stable_load": it.stable_load,
             "panic_load": it.panic_load,
-            "panic_mode": it.panic_mode,
-            "recommended_pods": it.recommended_pods,
+            "panic_mode": sizing.panic_mode,
+            "recommended_pods": sizing.recommended_pods,
             "desired_pods": decision.desired_pods,
             "excess_burst_capacity": it.excess_burst_capacity,
-            "proxy_mode": decision.proxy_mode,
+            "proxy_mode": decision.proxy_mode(),
             "negative_ebc_cause": it.negative_ebc_cause,
             "ready_pods": decision.ready_pods,
             "stale": decision.stale,
@@ -166,7 +191,7 @@ fn write_json(out: &mut impl Write, &Replayed { id, decision, recorded, .. }: &R
         line["recorded"] = json!({
             "desired_pods": it.desired_pods,
             "excess_burst_capacity": it.assessment.map(|it| it.excess_burst_capacity),
-            "proxy_mode": it.proxy_mode,
+            "proxy_mode": it.proxy_mode(),
         });
     }
     output::json_line(out, &line)
@@ -176,14 +201,16 @@ fn write_text(out: &mut impl Write, replayed: &Replayed, time: String) -> io::Re
     let (Replayed { id, decision, .. }, time_width) = (replayed, time.len());
     let instead_of = replayed.differing().map(|recorded| {
         let ebc = or_dash(recorded.assessment.map(|it| it.excess_burst_capacity));
-        format!(
-            "  (was: desired {}, EBC {ebc}, {})",
-            recorded.desired_pods,
-            output::mode(recorded.proxy_mode)
-        )
+        let path = recorded.proxy_mode().map(|proxy| format!(", EBC {ebc}, {}", output::mode(proxy)));
+        format!("  (was: desired {}{})", recorded.desired_pods, path.unwrap_or_default())
     });
-    let it = decision.assessment.filter(|_| !decision.no_data);
-    let states = [("no data", decision.no_data), ("stale", decision.stale), ("panic", decision.panic_mode())];
+    let (it, sizing) = (decision.assessment.filter(|_| !decision.no_data), shown_sizing(decision));
+    let no_data = decision.no_data && !decision.is_for_a_worker();
+    let states = [("no data", no_data), ("stale", decision.stale), ("panic", decision.panic_mode())];
+    let signals = decision.signals.iter().filter(|_| decision.is_for_a_worker());
+    let signals = String::from_iter(
+        signals.map(|signal| format!("  {}={}", signal.name, or_dash(signal.load.map(output::significant)))),
+    );
     write_row(
         out,
         [
@@ -191,13 +218,13 @@ fn write_text(out: &mut impl Write, replayed: &Replayed, time: String) -> io::Re
             decision.ready_pods.to_string(),
             or_dash(it.map(|it| format!("{:.2}", it.stable_load))),
             or_dash(it.map(|it| format!("{:.2}", it.panic_load))),
-            or_dash(it.map(|it| it.recommended_pods)),
+            or_dash(sizing.map(|it| it.recommended_pods)),
             or_dash(has_a_count(decision).then_some(decision.desired_pods)),
             or_dash(it.map(|it| it.excess_burst_capacity)),
-            or_dash(it.map(|_| output::mode(decision.proxy_mode))),
+            or_dash(it.and(decision.proxy_mode()).map(output::mode)),
             or_dash(states.into_iter().find(|(_, holds)| *holds).map(|(state, _)| state)),
-            or_dash(it.and_then(|it| it.cause()).map(Cause::name)),
-            format!("{id}{}", instead_of.unwrap_or_default()),
+            or_dash(it.and_then(|it| it.cause()).or(decision.shortage_cause()).map(Cause::name)),
+            format!("{id}{signals}{}", instead_of.unwrap_or_default()),
         ],
         time_width,
     )

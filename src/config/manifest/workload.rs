@@ -8,31 +8,28 @@ use tracing::warn;
 use super::config_maps::{ClusterWide, Sourced};
 use super::object::{Kind, Object, as_text};
 use crate::autoscaler::settings::{
-    Annotations, AutoscalerConfig, COUNT, Definition, NotOurs, Prefix, SettingWithSource, Settings,
+    Annotations, AutoscalerConfig, COUNT, Definition, NotOurs, Prefix, SettingWithSource,
 };
 use crate::config::{ACTION, ACTION_LABEL, DeploymentConfig};
-use crate::revision::{LoadSource, RevisionId};
+use crate::revision::{RevisionId, Source, Spec};
 
 const PROGRESS_DEADLINE: &str = "serving.knative.dev/progress-deadline";
 
 pub struct ResolvedRevision {
     pub id: RevisionId,
-    pub definition: Definition,
-    pub settings: Settings,
-    pub load_source: LoadSource,
+    pub spec: Spec,
     /// Maps a source, as the definition names it, to the field or ConfigMap that filled it in.
     pub origins: BTreeMap<String, String>,
 }
 
 impl ResolvedRevision {
     pub fn explain(&self) -> Vec<SettingWithSource> {
-        let mut explained = self.definition.explain(&self.settings);
+        let mut explained = self.spec.explain();
         for setting in &mut explained {
             let parts = setting.source.split(SettingWithSource::CAPS);
             let origins = parts.map(|part| self.origins.get(part).map_or(part, String::as_str));
             setting.source = Vec::from_iter(origins).join(SettingWithSource::CAPS);
         }
-        explained.extend(self.load_source.explain());
         explained
     }
 }
@@ -130,16 +127,24 @@ impl<'a> Workload<'a> {
             warn!("{place}: skipped {}, because another autoscaler has it; {class}", self.id);
             return Ok(None);
         }
-        let (definition, load_source) =
-            deployment.transpose()?.map_or((definition, LoadSource::QueueProxy), |config| {
-                (config.spec.definition, config.spec.load_source)
-            });
-        let settings = definition.resolve().map_err(|mut invalid| {
+        let spec = match deployment.transpose()? {
+            Some(config) => Ok(config.for_ports(self.port_names()).spec),
+            None => Spec::new(Source::Knative, definition),
+        };
+        let spec = spec.map_err(|mut invalid| {
             if let Some(origin) = self.origins.get(&format!("annotation {}", invalid.key)) {
                 invalid.key.clone_from(origin);
             }
             invalid
         })?;
-        Ok(Some(ResolvedRevision { id: self.id, definition, settings, load_source, origins: self.origins }))
+        Ok(Some(ResolvedRevision { id: self.id, spec, origins: self.origins }))
+    }
+
+    fn port_names(&self) -> impl Iterator<Item = &str> {
+        let containers = ["containers", "initContainers"]
+            .into_iter()
+            .filter_map(|key| self.object.at("spec.template.spec")[key].as_array());
+        let ports = containers.flatten().filter_map(|container| container["ports"].as_array());
+        ports.flatten().filter_map(|port| port["name"].as_str())
     }
 }

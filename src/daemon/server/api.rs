@@ -16,7 +16,8 @@ use crate::autoscaler::scaling::Limit;
 use crate::autoscaler::settings::SettingWithSource;
 use crate::autoscaler::time::Second;
 use crate::revision::{
-    Explanation, IncidentEntry, LoadSource, PodStatus, Point, Registry, Revision, RevisionId, Source, Status,
+    Explanation, IncidentEntry, PodStatus, Point, Registry, Revision, RevisionId, SignalHistory, Source,
+    Status,
 };
 
 /// One revision, explained.
@@ -38,6 +39,8 @@ pub struct Detail {
     pub incidents: Vec<IncidentEntry>,
     #[serde(skip_deserializing)]
     history: Vec<Point>,
+    #[serde(skip_deserializing)]
+    signal_history: Vec<SignalHistory>,
     /// The daemon's own clock, which the times above go by.
     pub now: Second,
 }
@@ -63,14 +66,6 @@ impl Detail {
                 "The signal {name} is stale ({problem}). Desired pods will not fall until it can be read."
             )
         }));
-        if spec.load_source == LoadSource::Unmeasured && spec.hosts.is_none() {
-            // No request reaches a worker, so it has no burst to keep room for.
-            explanation = Explanation {
-                warnings: explanation.warnings,
-                count: explanation.count,
-                ..Default::default()
-            };
-        }
         if spec.source.is_a_cluster() {
             explanation.comparison = status.comparison(revision.rival_decision());
             explanation.warnings.extend(cluster_warnings(&revision.id, &status, registry));
@@ -82,14 +77,19 @@ impl Detail {
         let summary = Summary::of_status(revision, &status, &spec).with_refusal(registry);
         Self {
             history: status.history.points_until(summary.t.unwrap_or_default()),
+            signal_history: status.history.signals_until(summary.t.unwrap_or_default()),
             summary,
             explanation,
             raw_stable_pods: assessment.map(|it| it.raw_stable_pods),
             raw_panic_pods: assessment.map(|it| it.raw_panic_pods),
-            panic_remaining_seconds: assessment.and_then(|it| it.panic_remaining_seconds),
+            panic_remaining_seconds: decision.and_then(|it| it.sizing?.panic_remaining_seconds),
             limits: decision.map(|it| it.limits.clone()).unwrap_or_default(),
-            settings: [spec.definition.explain(&spec.settings), spec.load_source.explain()].concat(),
-            pods: status.pods.clone(),
+            settings: spec.explain(),
+            pods: status
+                .pods
+                .iter()
+                .map(|pod| PodStatus { load: pod.load.filter(|_| !spec.is_a_worker()), ..pod.clone() })
+                .collect(),
             incidents: status.history.incidents.iter().rev().map(IncidentEntry::from).collect(),
             changes: changes.map(|(t, change)| ChangeEntry { t: *t, change: change.to_string() }).collect(),
             now,

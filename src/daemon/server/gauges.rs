@@ -15,7 +15,7 @@ type Read = fn(&Summary) -> Option<f64>;
 #[rustfmt::skip]
 const SERIES: &[(&str, &str, Read)] = &[
     ("burstscale_excess_burst_capacity", "Ready pods x capacity per pod - panic load - target burst capacity, rounded down.", |s| Some(s.excess_burst_capacity? as f64)),
-    ("burstscale_target_burst_capacity", "The spare capacity that keeps the activator out of the path; 0: none, -1: it never leaves.", |s| Some(s.target_burst_capacity)),
+    ("burstscale_target_burst_capacity", "The spare capacity that keeps the activator out of the path; 0: none, -1: it never leaves.", |s| s.target_burst_capacity),
     ("burstscale_desired_pods", "The pod count after bounds and the steps to zero; always safe to apply.", |s| s.desired_pods.map(f64::from)),
     ("burstscale_recommended_pods", "The pod count that the policy calls for, before bounds.", |s| s.recommended_pods.map(f64::from)),
     ("burstscale_ready_pods", "Pods that were ready at the latest decision.", |s| s.ready_pods.map(f64::from)),
@@ -24,9 +24,9 @@ const SERIES: &[(&str, &str, Read)] = &[
     ("burstscale_peak_concurrency", "The highest concurrency of one second in the last 65 to 70 seconds.", |s| s.peak_concurrency),
     ("burstscale_observed_requests_total", "Requests that came, as estimated from each second's sample.", |s| s.observed_requests_total),
     ("burstscale_observed_request_seconds_total", "Time that requests were open. Its rate is the mean concurrency.", |s| s.observed_request_seconds_total),
-    ("burstscale_capacity_per_pod", "The load that one pod can carry.", |s| Some(s.capacity_per_pod)),
-    ("burstscale_target_per_pod", "The load that scaling aims at for one pod.", |s| Some(s.target_per_pod)),
-    ("burstscale_container_concurrency", "The hard limit of requests per pod; 0 means none.", |s| Some(s.container_concurrency.into())),
+    ("burstscale_capacity_per_pod", "The load that one pod can carry.", |s| s.capacity_per_pod),
+    ("burstscale_target_per_pod", "The load that scaling aims at for one pod.", |s| s.target_per_pod),
+    ("burstscale_container_concurrency", "The hard limit of requests per pod; 0 means none.", |s| s.container_concurrency.map(f64::from)),
     ("burstscale_pods_for_burst", "The fewest ready pods that make excess burst capacity 0 or more at the arriving load.", |s| s.pods_for_burst.map(f64::from)),
     ("burstscale_arriving_load", "The panic load without the queue that too few pods made; absent while that cannot be told.", |s| s.arriving_load),
     ("burstscale_needed_pods", "The pod count that the arriving work or a signal calls for, before bounds.", |s| s.needed_pods.map(f64::from)),
@@ -39,8 +39,8 @@ const SERIES: &[(&str, &str, Read)] = &[
     ("burstscale_stale", "1 while the load cannot be read. Desired pods do not fall meanwhile.", |s| Some(s.stale.into())),
     ("burstscale_held_requests_unseen", "1 while pods report proxied load and no activator reports, so that load is a lower bound.", |s| s.held_requests_unseen.map(f64::from)),
     ("burstscale_desired_activators", "How many activators the revision's capacity and burst call for.", |s| s.desired_activators.map(f64::from)),
-    ("burstscale_negative_ebc_seconds_total", "Time spent with negative excess burst capacity.", |s| Some(s.negative_ebc_seconds_total as f64)),
-    ("burstscale_mode_switches_total", "Changes between proxy and serve mode.", |s| Some(s.mode_switches_total as f64)),
+    ("burstscale_negative_ebc_seconds_total", "Time spent with negative excess burst capacity.", |s| Some(s.negative_ebc_seconds_total? as f64)),
+    ("burstscale_mode_switches_total", "Changes between proxy and serve mode.", |s| Some(s.mode_switches_total? as f64)),
     ("burstscale_startup_seconds", "How long a pod takes to be ready: as learned, or else as set.", |s| s.startup_seconds),
     ("burstscale_delayed_ratio", "The share of requests that waited longer than max-wait, over about the last hour. It is measured where our proxies keep a hard limit, and else estimated.", |s| s.delayed_ratio),
     ("burstscale_max_delayed_ratio", "The share of requests that may be delayed.", |s| s.max_delayed_ratio),
@@ -63,6 +63,7 @@ type ReadSignal = fn(&Summary, &SignalCount) -> Option<f64>;
 #[rustfmt::skip]
 const SIGNAL_SERIES: &[(&str, &str, ReadSignal)] = &[
     ("burstscale_signal_load", "A signal's total, averaged over its window.", |_, it| it.load),
+    ("burstscale_signal_target", "How much of a signal's total one pod is to carry.", |_, it| Some(it.target)),
     ("burstscale_signal_pods", "The pod count that a signal asks for.", |_, it| it.load.map(|_| it.pods.into())),
     ("burstscale_signal_stale", "1 while a signal cannot be read. Desired pods do not fall meanwhile.", |_, it| Some(it.stale.into())),
     ("burstscale_signal_leading", "1 while a signal asks for more pods than the load and the other signals do.", |s, signal| Some((s.leading_signal.as_ref() == Some(&signal.name)).into())),
@@ -127,6 +128,7 @@ struct Labelled {
     signals: Vec<TextEncoder>,
     denied: TextEncoder,
     cause: TextEncoder,
+    shortage: TextEncoder,
     by_policy: TextEncoder,
     info: TextEncoder,
 }
@@ -134,6 +136,7 @@ struct Labelled {
 impl Labelled {
     const DENIED: &str = "burstscale_budget_denied_pods";
     const CAUSE: &str = "burstscale_negative_ebc_cause";
+    const SHORTAGE: &str = "burstscale_shortage_cause";
     const BY_POLICY: &str = "burstscale_policy_desired_pods";
     const INFO: &str = "burstscale_revision_info";
 
@@ -144,6 +147,10 @@ impl Labelled {
             cause: family(
                 Self::CAUSE,
                 "1 for the current cause of a negative excess burst capacity, or for an overload; absent otherwise.",
+            ),
+            shortage: family(
+                Self::SHORTAGE,
+                "1 for the reason why a worker has fewer ready pods than it needs; absent otherwise.",
             ),
             by_policy: family(Self::BY_POLICY, "The pod count that each policy would have, whichever acts."),
             info: family(
@@ -165,6 +172,9 @@ impl Labelled {
         if let Some(cause) = summary.negative_ebc_cause {
             self.cause.sample_with(Self::CAUSE, labels, &[("cause", cause.name())], 1.0);
         }
+        if let Some(cause) = summary.shortage_cause {
+            self.shortage.sample_with(Self::SHORTAGE, labels, &[("cause", cause.name())], 1.0);
+        }
         for (policy, &pods) in &summary.policy_desired_pods {
             self.by_policy.sample_with(Self::BY_POLICY, labels, &[("policy", policy)], pods.into());
         }
@@ -174,7 +184,7 @@ impl Labelled {
     }
 
     fn into_pages(self) -> impl Iterator<Item = TextEncoder> {
-        self.signals.into_iter().chain([self.denied, self.cause, self.by_policy, self.info])
+        self.signals.into_iter().chain([self.denied, self.cause, self.shortage, self.by_policy, self.info])
     }
 }
 

@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::autoscaler::scaling::{Cause, SignalCount};
+use crate::autoscaler::scaling::{Cause, SignalCount, WORKER_METRIC};
 use crate::autoscaler::time::Second;
 use crate::revision::{Action, Registry, Revision, RevisionId, RivalDecision, Source, Spec, Status};
 
-/// A revision's series. What is not known is `None`, and never 0.
+/// A revision's series. What is not known, or does not apply to a worker, is `None`, and never 0.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
     #[serde(flatten)]
     pub id: RevisionId,
     pub service: String,
+    /// `signals` for a worker.
     pub metric: String,
     pub source: String,
     pub action: Action,
@@ -23,7 +24,7 @@ pub struct Summary {
     pub t: Option<Second>,
     pub excess_burst_capacity: Option<i64>,
     pub negative_ebc_cause: Option<Cause>,
-    pub target_burst_capacity: f64,
+    pub target_burst_capacity: Option<f64>,
     pub desired_pods: Option<u32>,
     pub recommended_pods: Option<u32>,
     pub ready_pods: Option<u32>,
@@ -32,13 +33,14 @@ pub struct Summary {
     pub peak_concurrency: Option<f64>,
     pub observed_requests_total: Option<f64>,
     pub observed_request_seconds_total: Option<f64>,
-    pub capacity_per_pod: f64,
-    pub target_per_pod: f64,
-    pub container_concurrency: u32,
+    pub capacity_per_pod: Option<f64>,
+    pub target_per_pod: Option<f64>,
+    pub container_concurrency: Option<u32>,
     pub pods_for_burst: Option<u32>,
     pub arriving_load: Option<f64>,
     pub needed_pods: Option<u32>,
     pub unmet_pods: Option<u32>,
+    pub shortage_cause: Option<Cause>,
     pub max_scale: Option<u32>,
     pub panic_mode: Option<bool>,
     pub panic_after_start: Option<bool>,
@@ -47,8 +49,8 @@ pub struct Summary {
     pub stale: bool,
     pub held_requests_unseen: Option<bool>,
     pub desired_activators: Option<u32>,
-    pub negative_ebc_seconds_total: u64,
-    pub mode_switches_total: u64,
+    pub negative_ebc_seconds_total: Option<u64>,
+    pub mode_switches_total: Option<u64>,
     pub policy: String,
     pub policy_desired_pods: BTreeMap<Cow<'static, str>, u32>,
     pub startup_seconds: Option<f64>,
@@ -89,6 +91,9 @@ impl Summary {
     pub(super) fn of_status(revision: &Revision, status: &Status, spec: &Spec) -> Self {
         let (decision, t) = (status.decision.as_ref(), status.confirmed_at());
         let assessment = decision.and_then(|decision| decision.assessment);
+        let sizing = decision.and_then(|decision| decision.sizing);
+        let routing = decision.and_then(|decision| decision.routing);
+        let for_requests = (!spec.is_a_worker()).then_some(&spec.settings);
         let observed = decision.and_then(|decision| decision.observed);
         let (rival, is_knatives) = (revision.rival_decision(), spec.source == Source::Knative);
         let knative = if is_knatives { rival } else { RivalDecision::default() };
@@ -99,38 +104,39 @@ impl Summary {
         Self {
             id: revision.id.clone(),
             service: spec.service.clone(),
-            metric: spec.settings.metric.name().to_owned(),
+            metric: for_requests.map_or(WORKER_METRIC, |it| it.metric.name()).to_owned(),
             source: spec.source.name().to_owned(),
             action: spec.action,
             t,
             excess_burst_capacity: assessment.map(|it| it.excess_burst_capacity),
             negative_ebc_cause: assessment.and_then(|it| it.cause()),
-            target_burst_capacity: spec.settings.target_burst_capacity.value(),
+            target_burst_capacity: for_requests.map(|it| it.target_burst_capacity.value()),
             desired_pods: decision.map(|it| it.desired_pods),
-            recommended_pods: assessment.map(|it| it.recommended_pods),
+            recommended_pods: sizing.map(|it| it.recommended_pods),
             ready_pods: decision.map(|it| it.ready_pods).or(status.unanswered.then_some(0)),
             stable_load: assessment.map(|it| it.stable_load),
             panic_load: assessment.map(|it| it.panic_load),
             peak_concurrency: observed.map(|it| it.peak_concurrency),
             observed_requests_total: observed.and_then(|it| it.requests),
             observed_request_seconds_total: observed.map(|it| it.request_seconds),
-            capacity_per_pod: spec.settings.capacity_per_pod,
-            target_per_pod: spec.settings.target_per_pod,
-            container_concurrency: spec.settings.container_concurrency,
+            capacity_per_pod: for_requests.map(|it| it.capacity_per_pod),
+            target_per_pod: for_requests.map(|it| it.target_per_pod),
+            container_concurrency: for_requests.map(|it| it.container_concurrency),
             pods_for_burst: assessment.and_then(|it| it.pods_for_burst),
             arriving_load: assessment.and_then(|it| Some(it.need?.load)),
-            needed_pods: assessment.and_then(|it| Some(it.need?.pods)),
-            unmet_pods: assessment.and_then(|it| it.unmet_pods),
+            needed_pods: sizing.and_then(|it| it.needed_pods),
+            unmet_pods: sizing.and_then(|it| it.unmet_pods),
+            shortage_cause: sizing.and_then(|it| it.shortage_cause),
             max_scale: spec.settings.max_scale,
-            panic_mode: assessment.map(|it| it.panic_mode),
-            panic_after_start: assessment.map(|it| it.panic_after_start),
-            proxy_mode: decision.map(|it| it.proxy_mode),
+            panic_mode: sizing.map(|it| it.panic_mode),
+            panic_after_start: sizing.map(|it| it.panic_after_start),
+            proxy_mode: routing.map(|it| it.proxy_mode),
             activating: decision.map(|it| it.activating),
             stale: status.is_stale(),
-            held_requests_unseen: decision.map(|it| it.held_requests_unseen),
-            desired_activators: decision.map(|it| it.desired_activators),
-            negative_ebc_seconds_total: t.map_or(0, |t| status.negative_ebc_seconds(t)),
-            mode_switches_total: status.mode_switches_total,
+            held_requests_unseen: routing.and(decision).map(|it| it.held_requests_unseen),
+            desired_activators: routing.map(|it| it.desired_activators),
+            negative_ebc_seconds_total: for_requests.map(|_| t.map_or(0, |t| status.negative_ebc_seconds(t))),
+            mode_switches_total: for_requests.map(|_| status.mode_switches_total),
             policy: spec.settings.policy.name().to_owned(),
             policy_desired_pods: decision
                 .iter()
@@ -140,8 +146,8 @@ impl Summary {
             startup_seconds: decision.map(|it| it.startup.as_secs_f64()),
             delayed_ratio: decision.and_then(|it| it.delayed_ratio),
             delayed_ratio_measured: decision.and_then(|it| it.delayed_ratio.and(Some(it.is_delay_measured))),
-            max_delayed_ratio: Some(spec.settings.max_delayed),
-            max_wait_seconds: Some(spec.settings.max_wait.as_secs_f64()),
+            max_delayed_ratio: for_requests.map(|it| it.max_delayed),
+            max_wait_seconds: for_requests.map(|it| it.max_wait.as_secs_f64()),
             knative_desired_pods: knative.desired_pods,
             knative_proxy_mode: knative.proxy_mode,
             knative_compared_total: agreement.map(|it| it.compared),
@@ -169,23 +175,36 @@ impl Summary {
     }
 
     pub fn capacity(&self) -> Option<f64> {
-        Some(f64::from(self.ready_pods?) * self.capacity_per_pod)
+        Some(f64::from(self.ready_pods?) * self.capacity_per_pod?)
+    }
+
+    pub fn is_a_worker(&self) -> bool {
+        self.metric == WORKER_METRIC
+    }
+
+    /// Why EBC is negative or the pods are overloaded, or why a worker is short of pods.
+    pub fn cause(&self) -> Option<Cause> {
+        self.negative_ebc_cause.or(self.shortage_cause)
     }
 
     /// Sorts what most needs an operator first.
     pub fn urgency(&self) -> (u8, i64) {
-        let rank = match self.negative_ebc_cause {
+        let unmet_pods = self.unmet_pods.filter(|_| self.is_a_worker()).unwrap_or(0);
+        let rank = match self.cause() {
             _ if self.stale => 1,
             Some(Cause::Overloaded) => 0,
             _ if self.signals.iter().any(|it| it.stale) => 1,
+            // Work that waits comes before a burst that may not come.
+            _ if unmet_pods > 0 => 2,
             Some(
                 Cause::AtMaxScale | Cause::OverBudget | Cause::Paused | Cause::PodsNotReady | Cause::Burst,
-            ) => 2,
-            Some(Cause::Activating) => 3,
-            Some(Cause::BySettings) => 4,
-            Some(Cause::AlwaysProxy) | None => 5,
-            Some(Cause::ScaledToZero) => 6,
+            ) => 3,
+            Some(Cause::Activating) => 4,
+            Some(Cause::BySettings) => 5,
+            None if self.is_a_worker() && self.desired_pods == Some(0) => 7,
+            Some(Cause::AlwaysProxy) | None => 6,
+            Some(Cause::ScaledToZero) => 7,
         };
-        (rank, self.excess_burst_capacity.unwrap_or(0))
+        (rank, self.excess_burst_capacity.unwrap_or(-i64::from(unmet_pods)))
     }
 }

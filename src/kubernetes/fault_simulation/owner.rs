@@ -149,7 +149,7 @@ impl World {
             desired_pods: None,
             no_pod: None,
             ports: Vec::new(),
-            proxy_mode: revision.decision.as_ref().is_none_or(|it| it.0.proxy_mode),
+            proxy_mode: revision.decision.as_ref().is_none_or(|it| it.0.is_proxied()),
         };
         let message = ToActivator::Route { route, stale: !daemon.is_fresh };
         if revision.published.as_ref() != Some(&message) {

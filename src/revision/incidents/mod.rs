@@ -1,4 +1,4 @@
-//! A revision's episodes of overload, stale load and negative EBC. They follow from its decisions alone.
+//! A revision's episodes of overload, stale load, negative EBC and shortage. They follow from its decisions alone.
 
 #[cfg(test)]
 mod tests;
@@ -18,6 +18,8 @@ const MERGE_SECONDS: i64 = 120;
 const LATE_HARM_SECONDS: i64 = 4;
 /// Negative EBC that lasts no longer than this before and after an overload is part of that.
 const MARGIN_SECONDS: i64 = 30;
+/// A worker's queue is there to wait, so a shorter shortage is no incident.
+const MIN_SHORTAGE_SECONDS: u32 = 60;
 /// How many of a kind's latest incidents are kept, however slight.
 const ALWAYS_KEPT: usize = 2;
 /// For this long, a grave incident outlasts slighter ones. It covers a weekend.
@@ -31,6 +33,8 @@ pub enum IncidentKind {
     Stale,
     /// Only the time outside overloads.
     NegativeEbc,
+    /// A worker may not have the pods that its signals call for, or does not get them within the progress deadline.
+    Shortage,
 }
 
 impl IncidentKind {
@@ -45,6 +49,7 @@ impl IncidentKind {
             Self::Overload => &[Overloaded, Activating],
             Self::Stale => &[],
             Self::NegativeEbc => &[AtMaxScale, OverBudget, Paused, Activating, PodsNotReady, Burst],
+            Self::Shortage => &[AtMaxScale, OverBudget, Paused, PodsNotReady, Activating],
         }
     }
 
@@ -62,6 +67,10 @@ impl IncidentKind {
                 fresh.and_then(|it| it.cause()) == Some(Cause::Overloaded) || decision.harm.lost > 0
             }
             Self::Stale => decision.stale,
+            Self::Shortage => {
+                decision.shortage_cause().is_some()
+                    && (decision.unmet_pods() > Some(0) || decision.pods_overdue)
+            }
             Self::NegativeEbc if Self::Overload.holds(decision) => false,
             Self::NegativeEbc => {
                 fresh.and_then(|it| it.negative_ebc_cause).is_some_and(|cause| self.causes().contains(&cause))
@@ -73,6 +82,7 @@ impl IncidentKind {
         match self {
             Self::Overload => Some(if decision.activating { Cause::Activating } else { Cause::Overloaded }),
             Self::Stale => None,
+            Self::Shortage => decision.shortage_cause(),
             Self::NegativeEbc => decision.negative_ebc_cause(),
         }
     }
@@ -83,7 +93,7 @@ fn limited_by(decision: &Decision) -> Option<Cause> {
     let is_cut = || {
         decision.limits.iter().any(|it| matches!(it.limit, LimitKind::MaxScale | LimitKind::ScheduleMaxScale))
     };
-    let is_capped = decision.assessment.and_then(|it| it.unmet_pods).map_or_else(is_cut, |pods| pods > 0);
+    let is_capped = decision.unmet_pods().map_or_else(is_cut, |pods| pods > 0);
     let reasons = [
         (Cause::OverBudget, decision.denied_pods > Some(0)),
         (Cause::Paused, decision.paused.is_some()),
@@ -114,6 +124,8 @@ pub struct Incident {
     pub min_ready_pods: u32,
     pub max_ready_pods: u32,
     pub max_desired_pods: u32,
+    /// Only for a shortage.
+    pub max_needed_pods: Option<u32>,
     /// Where only some proxies measure, these two are what those saw, and are unknown if they saw nothing.
     pub longest_wait_seconds: Option<f32>,
     pub lost_requests: Option<u32>,
@@ -141,6 +153,7 @@ impl Incident {
             min_ready_pods: u32::MAX,
             max_ready_pods: 0,
             max_desired_pods: 0,
+            max_needed_pods: None,
             longest_wait_seconds: None,
             lost_requests: None,
             harm: Harm::default(),
@@ -176,6 +189,10 @@ impl Incident {
         if self.kind == IncidentKind::Overload {
             self.limited_by = IncidentKind::NegativeEbc.clearer([self.limited_by, limited_by(decision)]);
         }
+        if self.kind == IncidentKind::Shortage {
+            self.max_needed_pods =
+                self.max_needed_pods.max(decision.sizing.and_then(|sizing| sizing.needed_pods));
+        }
         if let Some(assessment) = decision.assessment.filter(|_| !decision.stale) {
             let load = Some(assessment.panic_load as f32);
             if load > self.peak_load {
@@ -188,7 +205,8 @@ impl Incident {
         self.min_ready_pods = self.min_ready_pods.min(decision.ready_pods);
         self.max_ready_pods = self.max_ready_pods.max(decision.ready_pods);
         self.max_desired_pods = self.max_desired_pods.max(decision.desired_pods);
-        self.is_harm_whole = self.is_harm_whole.into_iter().chain(decision.is_harm_whole).min();
+        let is_harm_whole = decision.routing.and(decision.is_harm_whole);
+        self.is_harm_whole = self.is_harm_whole.into_iter().chain(is_harm_whole).min();
     }
 
     fn add_harm(&mut self, harm: Harm) {
@@ -219,7 +237,9 @@ impl Incidents {
 
     /// `t` is the decision's time, by the clock that the incidents are to be dated by.
     pub fn record(&mut self, t: Second, decision: &Decision) {
-        for kind in [IncidentKind::NegativeEbc, IncidentKind::Stale, IncidentKind::Overload] {
+        for kind in
+            [IncidentKind::NegativeEbc, IncidentKind::Stale, IncidentKind::Overload, IncidentKind::Shortage]
+        {
             let holds = kind.holds(decision);
             match self.all.iter_mut().rfind(|incident| incident.kind == kind) {
                 Some(latest) if latest.is_near(t) => latest.follow(t, decision, holds),
@@ -245,8 +265,8 @@ impl Incidents {
     }
 
     fn make_room(&mut self, kind: IncidentKind, now: Second) {
-        // One that may yet go on past its overload is kept.
-        let is_over = |incident: &Incident| !incident.is_near(now) && self.is_part_of_an_overload(incident);
+        // One that may yet go on past its overload, or long enough, is kept.
+        let is_over = |incident: &Incident| !incident.is_near(now) && self.is_hidden(incident);
         self.all = self.all.iter().copied().filter(|incident| !is_over(incident)).collect();
         let of_kind = Vec::from_iter(self.all.iter().enumerate().filter(|(_, old)| old.kind == kind));
         if of_kind.len() >= kind.max_kept() {
@@ -257,6 +277,11 @@ impl Incidents {
             }
         }
         self.all.shrink_to(self.all.len() + 1);
+    }
+
+    fn is_hidden(&self, incident: &Incident) -> bool {
+        let is_brief = incident.kind == IncidentKind::Shortage && incident.seconds < MIN_SHORTAGE_SECONDS;
+        is_brief || self.is_part_of_an_overload(incident)
     }
 
     fn is_part_of_an_overload(&self, incident: &Incident) -> bool {
@@ -273,6 +298,6 @@ impl Incidents {
 
     /// Oldest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Incident> {
-        self.all.iter().filter(|incident| !self.is_part_of_an_overload(incident))
+        self.all.iter().filter(|incident| !self.is_hidden(incident))
     }
 }

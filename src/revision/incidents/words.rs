@@ -26,16 +26,17 @@ impl fmt::Display for Incident {
         match (self.kind, self.cause) {
             (IncidentKind::Overload, Some(Cause::Activating)) => f.write_str("requests found no pod")?,
             (IncidentKind::Overload, _) => f.write_str("overloaded")?,
+            (IncidentKind::Shortage, _) => f.write_str("short of pods")?,
             (IncidentKind::Stale, _) => f.write_str("the load could not be read")?,
             (IncidentKind::NegativeEbc, cause) => {
                 write!(f, "negative EBC ({})", cause.map_or("", Cause::name))?
             }
         }
-        f.write_str(match self.limited_by {
+        f.write_str(match if self.kind == IncidentKind::Shortage { self.cause } else { self.limited_by } {
             Some(Cause::AtMaxScale) => " at max-scale",
             Some(Cause::OverBudget) => " while its budget was used up",
             Some(Cause::Paused) => " while paused",
-            Some(Cause::PodsNotReady) => " while pods were not ready",
+            Some(Cause::PodsNotReady | Cause::Activating) => " while pods were not ready",
             _ => "",
         })?;
         if self.spells > 1 {
@@ -49,6 +50,9 @@ impl fmt::Display for Incident {
             write!(f, " to {}", self.max_ready_pods)?;
         }
         write!(f, " ready, {} desired", self.max_desired_pods)?;
+        if let Some(pods) = self.max_needed_pods {
+            write!(f, ", up to {pods} needed")?;
+        }
         if let Some(seconds) = self.longest_wait_seconds {
             write!(f, "; longest wait {seconds:.1} s")?;
         }

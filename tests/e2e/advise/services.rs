@@ -111,3 +111,37 @@ async fn a_cap_comes_first_a_peak_keeps_its_pods_and_revisions_get_one_advice() 
     assert!(advised(peaked, "min-scale").is_none_or(|pods| pods >= 10), "{peaked}");
     assert!(peaked["warnings"].to_string().contains("min-scale=1 would save"), "{peaked}");
 }
+
+#[tokio::test]
+#[ignore = "needs prometheus and promtool"]
+async fn a_worker_is_not_idle_whichever_release_exported_it() {
+    let mut page = String::new();
+    for (name, upgraded_at) in [("new", 0), ("old", DAY), ("upgraded", DAY / 2)] {
+        for point in 0..DAY {
+            let is_old = point < upgraded_at;
+            let info = if is_old { r#",metric="concurrency""# } else { r#",metric="signals""# };
+            let all = [
+                ("revision_info", info, 1),
+                ("ready_pods", "", 3),
+                ("signal_pods", r#",signal="backlog""#, 900),
+                ("observed_requests_total", "", 0),
+                ("observed_request_seconds_total", "", 0),
+            ];
+            for (series, labels, value) in all.into_iter().take(if is_old { 5 } else { 3 }) {
+                let time = START + (point + 1) * STEP - 4;
+                writeln!(
+                    page,
+                    r#"burstscale_{series}{{namespace="shop",revision="{name}"{labels}}} {value} {time}"#
+                )
+                .unwrap();
+            }
+        }
+    }
+    let prometheus = Prometheus::backfilled(&(page + "# EOF\n"), &[]).await;
+    let mut command = burstscale(&["advise", "--since=1d", "--prometheus", &prometheus.url()]);
+    command.arg(format!("--until={}", START + DAY * STEP));
+    let outcome = run(command).await;
+    for verdict in ["shop/new: worker", "shop/upgraded: worker", "shop/old: data too thin"] {
+        assert!(outcome.text().contains(verdict), "{outcome}");
+    }
+}

@@ -113,6 +113,8 @@ pub fn printed() -> Lines {
     let gap = files.write("gap.jsonl", json!({"t": 2, "revision": "local", "ready_pods": 1}));
     let busy = json!({"t": 2, "revision": "llm", "ready_pods": 1, "concurrency": 500});
     let busy = files.write("busy.jsonl", busy);
+    let worker =
+        files.write("worker.jsonl", json!({"t": 2, "revision": "llm", "ready_pods": 1, "no_requests": true}));
     let other = files.write("other.yaml", json!({"revisions": [{"name": "llm"}]}));
     let series = files.write("series.csv", "time,rps\n0,1\n15,2\n");
     let series = format!("--trace-format=series --duration=1s {}", series.display());
@@ -125,6 +127,7 @@ pub fn printed() -> Lines {
         format!("replay --config {other} tests/data/recordings/v1.jsonl"),
         format!("replay --config tests/data/configs/v1.yaml {gap}"),
         format!("replay --summary --config {other} {}", busy.display()),
+        format!("replay --config {other} {}", worker.display()),
         format!("simulate {trace}"),
         format!("tune --runs 2 {trace}"),
         format!("simulate {series}"),

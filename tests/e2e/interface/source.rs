@@ -5,8 +5,8 @@ use std::fs;
 use super::Lines;
 use crate::support::project_file;
 
-/// The labels of series that have no sample without a cluster.
-const CLUSTER_LABELS: [(&str, &str); 9] = [
+/// The labels of series that have no sample without a cluster or a rare state.
+const CLUSTER_LABELS: [(&str, &str); 10] = [
     ("burstscale_hpa_agreed_pods_total", ""),
     ("burstscale_hpa_compared_total", ""),
     ("burstscale_hpa_desired_pods", ""),
@@ -16,6 +16,7 @@ const CLUSTER_LABELS: [(&str, &str); 9] = [
     ("burstscale_knative_desired_pods", ""),
     ("burstscale_knative_proxy_mode", ""),
     ("burstscale_refused", "reason"),
+    ("burstscale_shortage_cause", "cause"),
 ];
 
 /// The text of each file with this extension, at any depth.

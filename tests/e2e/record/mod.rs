@@ -6,6 +6,7 @@ mod format;
 mod incidents;
 mod packing;
 mod rotation;
+mod workers;
 
 use std::ffi::OsStr;
 use std::fs;

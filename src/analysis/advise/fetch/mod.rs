@@ -11,7 +11,8 @@ use tokio::sync::OnceCell;
 use tracing::warn;
 
 use super::history::{
-    Column, DiscoveredRevision, Grid, Matcher, NAMINGS, Naming, Queries, RevisionHistory, RevisionName,
+    Column, DiscoveredRevision, ExportedSettings, Grid, Matcher, NAMINGS, Naming, Queries, RevisionHistory,
+    RevisionName,
 };
 use crate::autoscaler::settings::Metric;
 use crate::prometheus::api::Stream;
@@ -108,16 +109,25 @@ impl Reader {
             }
         }
         history.ready_pods = self.column(naming.ready_pods, queries.last(naming.ready_pods), grid).await?;
+        let last_pods =
+            history.ready_pods.as_ref().and_then(|it| it.values.iter().rposition(Option::is_some));
+        // A worker exports no load, although an earlier release gave it one of 0.
+        if let Some(point) =
+            last_pods.filter(|_| naming.counters.is_some() && last_pods > history.last_point(|_| true))
+        {
+            let mut shown = ExportedSettings::default();
+            self.read_settings(&queries, grid.time(point), &mut shown).await?;
+            if shown.is_a_worker {
+                return Ok(RevisionHistory { shown, ..history });
+            }
+        }
         // Knative's gauges may all be 0 while there is no load.
         let is_telling =
             |value: &Option<f64>| value.is_some_and(|load| load > 0.0 || naming.counters.is_some());
         let Some(latest) = history.load().and_then(|it| it.values.iter().rposition(is_telling)) else {
             return Ok(history);
         };
-        let (settings, latest) = (queries.settings(), Grid::at(grid.time(latest)));
-        self.server
-            .range(&settings, latest, &self.page_size, |_, streams| history.shown.read(&streams))
-            .await?;
+        self.read_settings(&queries, grid.time(latest), &mut history.shown).await?;
         if let Some(series) = naming.peak {
             history.peak = self.column(series, queries.highest(series), grid).await?;
         }
@@ -136,6 +146,17 @@ impl Reader {
             history.duration = mean.map(|mean| (mean * unit, histogram));
         }
         Ok(history)
+    }
+
+    async fn read_settings(
+        &self,
+        queries: &Queries<'_>,
+        time: i64,
+        shown: &mut ExportedSettings,
+    ) -> Result<(), FetchError> {
+        self.server
+            .range(&queries.settings(), Grid::at(time), &self.page_size, |_, streams| shown.read(&streams))
+            .await
     }
 
     /// The query's value at each point of the grid, or `None` if it has no value at all.

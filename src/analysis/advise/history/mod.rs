@@ -12,6 +12,7 @@ use serde::Serialize;
 pub use names::{Exporter, NAMINGS, Naming};
 pub use promql::{Matcher, Queries};
 
+use crate::autoscaler::scaling::WORKER_METRIC;
 use crate::autoscaler::settings::Metric;
 use crate::prometheus::api::Stream;
 
@@ -147,6 +148,8 @@ pub struct ExportedSettings {
     pub is_paused: bool,
     /// A signal, a schedule or a budget has a say in the pod count.
     pub has_other_rules: bool,
+    pub has_signals: bool,
+    pub is_a_worker: bool,
 }
 
 /// One revision's history.
@@ -203,11 +206,13 @@ impl ExportedSettings {
                 names::MAX_DELAYED => self.max_delayed = value,
                 names::KNATIVES_PODS => self.is_beside_knative = true,
                 names::PAUSED => self.is_paused |= value == Some(1.0),
-                names::SIGNAL_PODS | names::SCHEDULED_MIN | names::SCHEDULED_MAX | names::DENIED_PODS => {
+                names::SIGNAL_PODS => (self.has_signals, self.has_other_rules) = (true, true),
+                names::SCHEDULED_MIN | names::SCHEDULED_MAX | names::DENIED_PODS => {
                     self.has_other_rules = true;
                 }
                 names::INFO => {
                     self.is_only_watched = matches!(stream.label(names::SOURCE), Some("endpoints" | "dns"));
+                    self.is_a_worker |= stream.label("metric") == Some(WORKER_METRIC);
                     let is_rps = stream.label("metric") == Some(Metric::Rps.name());
                     self.metric = Some(if is_rps { Metric::Rps } else { Metric::Concurrency });
                     self.policy = stream.label("policy").map(str::to_owned);

@@ -50,7 +50,7 @@ fn badge(f: &mut Formatter, advice: &Advice) -> fmt::Result {
         Standing::Change => "change",
         Standing::Fine => "keep",
         Standing::NoBetterFound | Standing::IdlePods => "missed",
-        Standing::TooThin => "thin",
+        Standing::TooThin | Standing::Worker => "thin",
     };
     write!(f, r#"<span class="badge {class}">{}</span>"#, advice.standing())
 }

@@ -179,6 +179,8 @@ pub(in crate::analysis::advise) fn reason(verdict: Finding, judged: &Judged) -> 
     }
 }
 
+pub const WORKER: &str = "It takes no requests, so there is nothing to simulate. `burstscale status` shows whether it has the pods that its signals ask for.";
+
 pub fn summary(all: &[Advice], (from, until): (i64, i64)) -> String {
     let counts = [
         (Standing::Change, "to change"),
@@ -186,6 +188,7 @@ pub fn summary(all: &[Advice], (from, until): (i64, i64)) -> String {
         (Standing::IdlePods, "with idle pods"),
         (Standing::Fine, "to keep"),
         (Standing::TooThin, "with too little data"),
+        (Standing::Worker, "scaled on signals alone"),
     ]
     .map(|(standing, text)| (all.iter().filter(|it| it.standing() == standing).count(), text));
     let counts = counts.iter().filter(|it| it.0 > 0).map(|(count, text)| format!("{count} {text}"));

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 pub use claim::{Activity, Claim};
 
-use super::burst::ConstrainedCount;
 use super::decision::Count;
 use super::lifecycle::Lifecycle;
 use super::outage::Outage;
+use super::sizing::ConstrainedCount;
 use super::timetable::Timetable;
 use super::{
-    Arriving, Decision, LimitKind, LoadState, Observation, Origin, PodSource, Recommendation, Start, burst,
+    Arriving, Decision, LimitKind, LoadKind, LoadState, Observation, Origin, PodSource, Recommendation,
+    Routing, Sizing, Start, burst,
 };
 use crate::autoscaler::settings::{BurstCapacity, Pause, Settings};
 use crate::autoscaler::time::Second;
@@ -160,21 +161,31 @@ impl Constraints {
         });
 
         let activating = self.lifecycle.is_activating(now, settings);
-        let assessment = load_state.load().map(|load| {
-            let cap = self.timetable.bounds.max_scale;
-            let outcome =
-                ConstrainedCount { recommended_pods, desired_pods: count.pods, activating, cap, denied_pods };
-            burst::assess(settings, seen, load, &wanted, demanded, outcome)
-        });
+        let cap = self.timetable.bounds.max_scale;
+        let outcome =
+            ConstrainedCount { recommended_pods, desired_pods: count.pods, activating, cap, denied_pods };
+        let takes_requests = seen.load_kind != LoadKind::NoRequests;
+        let assessment = load_state
+            .load()
+            .filter(|_| takes_requests)
+            .map(|load| burst::assess(settings, seen, load, &wanted, demanded, outcome));
+        let sizing = if takes_requests {
+            assessment.map(|it| Sizing::of(settings, &wanted, it.need.map(|need| need.pods), outcome))
+        } else {
+            Some(Sizing::of_worker(settings, seen, &wanted, demanded.signal_pods, outcome))
+        };
         if let Some(assessment) = &assessment {
             self.excess_burst_capacity = assessment.excess_burst_capacity;
         }
         let has_room = seen.ready_pods > 0 && count.pods > 0 && self.excess_burst_capacity >= 0;
+        // No request leads to a worker's pods, so its grace period has no switch of route to wait for.
+        let proxy_mode = self.lifecycle.route(now, settings, seen, has_room && takes_requests);
+        let desired_activators = burst::desired_activators(settings, seen.ready_pods);
         Decision {
             t: now,
             ready_pods: seen.ready_pods,
             desired_pods: count.pods,
-            proxy_mode: self.lifecycle.route(now, settings, seen, has_room),
+            routing: takes_requests.then_some(Routing { proxy_mode, desired_activators }),
             activating,
             inactive: self.lifecycle.is_inactive(),
             pods_overdue: self
@@ -183,10 +194,10 @@ impl Constraints {
             stale: load_state.is_stale(),
             held_requests_unseen: seen.sample.held_requests_unseen,
             no_data: load_state.averages().is_none(),
-            desired_activators: burst::desired_activators(settings, seen.ready_pods),
             assessment,
+            sizing,
             limits: count.limits,
-            reason: wanted.reason,
+            reason: wanted.reason.filter(|_| takes_requests),
             paused: settings.paused,
             ceiling: max_pods.map(|max_pods| max_pods.max(count.pods)),
             scheduled: self.timetable.bounds,

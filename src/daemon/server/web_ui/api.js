@@ -2,18 +2,22 @@
 
 /**
  * @typedef {RevisionId & {metric: string, t: ?number, ready_pods: ?number, desired_pods: ?number,
- *   stable_load: ?number, panic_load: ?number, capacity_per_pod: number, target_burst_capacity: number,
+ *   stable_load: ?number, panic_load: ?number, capacity_per_pod: ?number, target_burst_capacity: ?number,
  *   excess_burst_capacity: ?number, negative_ebc_cause: ?string, proxy_mode: ?boolean, stale: boolean,
  *   panic_mode: ?boolean, panic_after_start: ?boolean, activating: ?boolean, refused: ?string,
  *   held_requests_unseen: ?boolean, paused: boolean, signals: {name: string, stale: boolean}[], leading_signal: ?string,
+ *   unmet_pods: ?number, shortage_cause: ?string,
  *   schedule_min_scale: ?number, schedule_max_scale: ?number, budget_denied_pods: ?number}} Summary
  * @typedef {{name: string, ready: boolean, concurrency?: number, rps?: number, answered_at: ?number,
  *   failed_at: ?number, last_error: ?{reason: string, detail: string}}} Pod
- * @typedef {{t: number, seconds: ?number, ready_pods: number, desired_pods: number, capacity: number, stable_load: ?number,
- *   panic_load: ?number, excess_burst_capacity: ?number, proxy_mode: boolean, stale: boolean}} Point
+ * @typedef {{t: number, seconds: ?number, ready_pods: number, desired_pods: number, capacity: ?number, stable_load: ?number,
+ *   panic_load: ?number, excess_burst_capacity: ?number, proxy_mode: ?boolean, stale: boolean}} Point
+ * @typedef {{t: number, seconds: ?number, load: ?number, target: number, pods: number, ready_pods: number,
+ *   stale: boolean}} SignalPoint
+ * @typedef {{name: string, points: SignalPoint[]}} SignalHistory
  * @typedef {{kind: string, start: number, end: number, ongoing: boolean, seconds: number, spells: number,
  *   description: string}} Incident
- * @typedef {Summary & {now: number, history: Point[], incidents: Incident[], pods: Pod[],
+ * @typedef {Summary & {now: number, history: Point[], signal_history: SignalHistory[], incidents: Incident[], pods: Pod[],
  *   changes: {t: number, change: string}[], settings: {name: string, value: unknown, source: string}[],
  *   explanation: {warnings: string[], sum: ?string, cause: ?string, remedies: string[], count: string[], comparison: string[]}}} Detail
  * @typedef {{now: number, reload_error: ?string, discovery_error: ?string, refused_count: number,
@@ -30,6 +34,12 @@
  */
 
 const ROWS = 20;
+
+/** @type {(summary: Summary) => boolean} */
+const isWorker = (summary) => summary.metric === "signals";
+
+/** @type {(summary: Summary) => ?string} */
+const causeOf = (summary) => summary.negative_ebc_cause ?? summary.shortage_cause;
 
 class Unauthorized extends Error {}
 

@@ -11,35 +11,58 @@ const MAX_SPAN_SECONDS = 3600;
  */
 const INCIDENT_KINDS = {
   negative_ebc: { name: "negative EBC", style: "amber" },
+  shortage: { name: "shortage", style: "red" },
   stale: { name: "stale load", style: "faint" },
   overload: { name: "overload", style: "red" },
 };
 
 /** @type {{name: string, style: string, holds: (point: Point) => boolean}[]} */
 const BANDS = [
-  { name: "proxy mode", style: "amber", holds: (point) => point.proxy_mode && !point.stale },
+  { name: "proxy mode", style: "amber", holds: (point) => point.proxy_mode === true && !point.stale },
   { name: "stale", style: "faint", holds: (point) => point.stale },
 ];
 
-/** @type {(revision: Detail) => {title: string, series: Series[]}[]} */
-const plotsOf = (revision) => [
-  { title: "Excess burst capacity", series: [{ name: "EBC", style: "blue", value: (point) => point.excess_burst_capacity }] },
+/** In the plot of pods, the signals take these in turn. */
+const SIGNAL_STYLES = ["red", "amber", "faint", "red dashed", "amber dashed", "faint dashed"];
+
+/** @typedef {{title: string, series: Series[]}} Plot */
+
+/** @type {(metric: string, points: Point[]) => Plot[]} */
+const requestPlots = (metric, points) => [
+  { title: "Excess burst capacity", series: [line("EBC", "blue", points, (point) => point.excess_burst_capacity)] },
   {
-    title: `Load and capacity (${revision.metric})`,
+    title: `Load and capacity (${metric})`,
     series: [
-      { name: "capacity", style: "green", value: (point) => point.capacity, steps: true },
-      { name: "panic load", style: "red", value: (point) => point.panic_load },
-      { name: "stable load", style: "blue dashed", value: (point) => point.stable_load },
-    ],
-  },
-  {
-    title: "Pods",
-    series: [
-      { name: "ready", style: "green", value: (point) => point.ready_pods, steps: true },
-      { name: "desired", style: "blue dashed", value: (point) => point.desired_pods, steps: true },
+      line("capacity", "green", points, (point) => point.capacity, true),
+      line("panic load", "red", points, (point) => point.panic_load),
+      line("stable load", "blue dashed", points, (point) => point.stable_load),
     ],
   },
 ];
+
+/** @type {(signal: SignalHistory) => Plot} */
+const signalPlot = ({ name, points }) => ({
+  title: `Signal ${name}`,
+  series: [
+    line(`ready pods × target of ${points.at(-1)?.target ?? "–"}`, "green", points, (point) => point.ready_pods * point.target, true),
+    line("value", "red", points, (point) => point.load),
+  ],
+});
+
+/** @type {(revision: Detail, timeline: Timeline) => Plot[]} */
+const plotsOf = (revision, { start, points }) => {
+  const signals = revision.signal_history.map(({ name, points }) => ({ name, points: pointsFrom(points, start) }));
+  const pods = {
+    title: "Pods",
+    series: [
+      ...signals.map(({ name, points }, n) =>
+        line(`asked for by ${name}`, SIGNAL_STYLES[n % SIGNAL_STYLES.length], points, (point) => (point.load === null && point.pods === 0 ? null : point.pods), true)),
+      line("ready", "green", points, (point) => point.ready_pods, true),
+      line("desired", "blue dashed", points, (point) => point.desired_pods, true),
+    ],
+  };
+  return [...(isWorker(revision) ? [] : requestPlots(revision.metric, points)), pods, ...signals.map(signalPlot)];
+};
 
 /**
  * The shortest axis, in whole minutes, that shows the last 5 minutes of the history and the last hour's incidents.
@@ -57,7 +80,7 @@ const automaticSpan = (revision, now) => {
  */
 const timelineOf = (revision, span, now, isLive) => {
   const start = now - (span === "auto" ? automaticSpan(revision, now) : Number(span) * 60);
-  const points = revision.history.filter((point, n, all) => (all[n + 1] ?? point).t > start);
+  const points = pointsFrom(revision.history, start);
   const bands = BANDS.flatMap(({ name, style, holds }) =>
     points.flatMap((point, n) => (holds(point) ? [{ name, style, from: point.t, to: points[n + 1]?.t ?? point.t }] : [])));
   if (!isLive) bands.push({ name: "not known", style: "red", from: revision.now, to: now });
@@ -77,7 +100,7 @@ const plots = (revision, span, now, isLive) => {
   return [
     html("p", { class: "legend", "data-key": "legend" }, ...timelineLegend(timeline),
       html("span", { class: "faint" }, hasMinutes ? "Before the last 5 minutes, the plots show the worst of each minute." : "")),
-    html("div", { class: "columns", "data-key": "plots" }, ...plotsOf(revision).map(({ title, series }) => plot(title, timeline, series))),
+    html("div", { class: "columns", "data-key": "plots" }, ...plotsOf(revision, timeline).map(({ title, series }) => plot(title, timeline, series))),
   ];
 };
 
@@ -144,12 +167,12 @@ const explained = (revision, span, now, isLive) => {
   const silence = isUndecided(revision, revision.now) ? [`Its latest decision was at ${moment(revision.t ?? 0, now)}.`] : [];
   return [
     html("div", { "data-key": "warnings" }, ...[...silence, ...words.warnings].map((warning) => html("p", { class: "warning" }, warning))),
-    html("p", { class: "sum" }, words.sum ?? ""),
+    html("p", { class: "sum" }, (isWorker(revision) ? words.cause : words.sum) ?? ""),
     ...plots(revision, span, now, isLive),
     incidentsPart(revision, now, isLive),
     html("div", { class: "columns", "data-key": "words" },
       html("div", {},
-        ...(words.cause ? [part(`Cause: ${revision.negative_ebc_cause}`, html("p", {}, words.cause))] : []),
+        ...(words.cause ? [part(`Cause: ${causeOf(revision)}`, html("p", {}, words.cause))] : []),
         ...listPart("What would clear it", "ul", words.remedies),
         ...listPart("Pod count", "ol", words.count),
         ...listPart("Comparison", "ul", words.comparison)),

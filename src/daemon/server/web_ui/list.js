@@ -15,6 +15,8 @@ const isUndecided = (summary, now) => summary.t !== null && now - summary.t > MA
 const statesOf = (summary, now) => {
   const states = {
     "not deciding": isUndecided(summary, now),
+    worker: isWorker(summary),
+    [`${summary.unmet_pods} pod${summary.unmet_pods === 1 ? "" : "s"} unmet`]: isWorker(summary) && summary.unmet_pods,
     refused: summary.refused,
     paused: summary.paused,
     stale: summary.stale,
@@ -30,7 +32,7 @@ const statesOf = (summary, now) => {
 };
 
 /** @type {(summary: Summary) => string} */
-const causeTone = (summary) => CAUSE_TONES[summary.negative_ebc_cause ?? ""] ?? "";
+const causeTone = (summary) => CAUSE_TONES[causeOf(summary) ?? ""] ?? "";
 
 /** @type {(summary: Summary, now: number) => string} */
 const stateTone = (summary, now) => {
@@ -42,6 +44,12 @@ const stateTone = (summary, now) => {
 const linkTo = (id) => html("a", { href: `#${pathOf(id)}` }, nameOf(id));
 
 /**
+ * A cell that is empty for a worker, where a dash would say that its value is unknown.
+ * @type {(cell: (summary: Summary) => string) => (summary: Summary) => string}
+ */
+const ofRequests = (cell) => (summary) => (isWorker(summary) ? "" : cell(summary));
+
+/**
  * In `style`, "number" aligns a column to the right, and "minor" leaves it out on a narrow screen.
  * @type {{title: string, style: string, cell: (summary: Summary, now: number) => Child,
  *   tone?: (summary: Summary, now: number) => string}[]}
@@ -50,13 +58,13 @@ const COLUMNS = [
   { title: "Revision", style: "name", cell: linkTo },
   { title: "Ready", style: "number", cell: (it) => number(it.ready_pods) },
   { title: "Desired", style: "number", cell: (it) => number(it.desired_pods) },
-  { title: "Stable load", style: "number minor", cell: (it) => number(it.stable_load, 1) },
-  { title: "Panic load", style: "number minor", cell: (it) => number(it.panic_load, 1) },
-  { title: "Capacity", style: "number minor", cell: (it) => number(it.ready_pods === null ? null : it.ready_pods * it.capacity_per_pod) },
-  { title: "TBC", style: "number minor", cell: (it) => String(it.target_burst_capacity).replace("-", "−") },
-  { title: "EBC", style: "number", cell: (it) => number(it.excess_burst_capacity), tone: causeTone },
-  { title: "Mode", style: "minor", cell: (it) => (it.proxy_mode === null ? "–" : it.proxy_mode ? "proxy" : "serve") },
-  { title: "Cause", style: "", cell: (it) => it.negative_ebc_cause ?? "", tone: causeTone },
+  { title: "Stable load", style: "number minor", cell: ofRequests((it) => number(it.stable_load, 1)) },
+  { title: "Panic load", style: "number minor", cell: ofRequests((it) => number(it.panic_load, 1)) },
+  { title: "Capacity", style: "number minor", cell: ofRequests((it) => number(it.ready_pods === null ? null : it.ready_pods * (it.capacity_per_pod ?? 0))) },
+  { title: "TBC", style: "number minor", cell: ofRequests((it) => String(it.target_burst_capacity).replace("-", "−")) },
+  { title: "EBC", style: "number", cell: ofRequests((it) => number(it.excess_burst_capacity)), tone: causeTone },
+  { title: "Mode", style: "minor", cell: ofRequests((it) => (it.proxy_mode === null ? "–" : it.proxy_mode ? "proxy" : "serve")) },
+  { title: "Cause", style: "", cell: (it) => causeOf(it) ?? "", tone: causeTone },
   { title: "State", style: "", cell: statesOf, tone: stateTone },
 ];
 

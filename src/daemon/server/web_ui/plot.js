@@ -1,7 +1,8 @@
 // A plot of a revision's history over real time.
 
 /**
- * @typedef {{name: string, style: string, value: (point: Point) => ?number, steps?: boolean}} Series
+ * @typedef {{t: number, seconds: ?number}} Dated
+ * @typedef {{name: string, style: string, points: (Dated & {value: ?number})[], steps: boolean}} Series
  * @typedef {{name: string, style: string, from: number, to: number}} Period
  * @typedef {object} Timeline What all of a revision's plots share.
  * @property {number} start
@@ -42,9 +43,19 @@ const timeTicks = (start, end) => {
   return times.map((t) => ({ t, label: timeOfDay(t).slice(0, step < 60 ? 8 : 5) }));
 };
 
+/**
+ * The points that show on an axis from `start`, of which the first may lie before it.
+ * @type {<P extends Dated>(points: P[], start: number) => P[]}
+ */
+const pointsFrom = (points, start) => points.filter((point, n, all) => (all[n + 1] ?? point).t > start);
+
+/** @type {<P extends Dated>(name: string, style: string, points: P[], value: (point: P) => ?number, steps?: boolean) => Series} */
+const line = (name, style, points, value, steps = false) =>
+  ({ name, style, steps, points: points.map((point) => ({ t: point.t, seconds: point.seconds, value: value(point) })) });
+
 /** @type {(title: string, timeline: Timeline, series: Series[]) => Element} */
-const plot = (title, { start, end, points, bands, marks }, series) => {
-  const ticks = valueTicks(series.flatMap(({ value }) => points.map((point) => value(point) ?? 0)));
+const plot = (title, { start, end, bands, marks }, series) => {
+  const ticks = valueTicks(series.flatMap(({ points }) => points.map(({ value }) => value ?? 0)));
   const [low, high] = [ticks[0], ticks[ticks.length - 1]];
   const [right, bottom] = [PLOT.width - PLOT.right, PLOT.height - PLOT.bottom];
   /** @type {(t: number) => number} */
@@ -81,13 +92,13 @@ const plot = (title, { start, end, points, bands, marks }, series) => {
       svg("text", { class: "time", x: Math.min(x(t), PLOT.width - text.length * 3.3), y: PLOT.height - 3, "text-anchor": "middle" }, text),
     );
   }
-  for (const { style, value, steps } of series) {
+  for (const { style, points, steps } of series) {
     // An unknown value is a gap in the line, never a 0. A point that stands for a minute is level across it.
     const moves = points.map((point, n) => {
-      const current = value(point);
+      const current = point.value;
       if (current === null) return "";
       const level = point.seconds ? `H${x(Math.min(point.t + point.seconds, points[n + 1]?.t ?? end))}` : "";
-      if (n === 0 || value(points[n - 1]) === null) return `M${x(point.t)},${y(current)}${level || "h1"}`;
+      if (n === 0 || points[n - 1].value === null) return `M${x(point.t)},${y(current)}${level || "h1"}`;
       return (steps || point.seconds ? `H${x(point.t)}V${y(current)}` : `L${x(point.t)},${y(current)}`) + level;
     });
     chart.append(svg("path", { class: `series ${style}`, d: moves.join("") }));

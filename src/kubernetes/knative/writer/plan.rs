@@ -43,7 +43,7 @@ pub fn plan(decided: Option<&DesiredRevision>, observed: &ObservedRevision) -> V
         |decided| {
             spec(
                 proxy_mode(decided, wanted, present.proxy_mode, observed.settings),
-                decided.decision.desired_activators,
+                decided.decision.routing.map_or(present.activators, |routing| routing.desired_activators),
             )
         },
     );
@@ -90,7 +90,7 @@ fn proxy_mode(decided: &DesiredRevision, wanted: Option<u32>, present: bool, set
     match decided.decision.assessment {
         _ if wanted == Some(0) => true,
         None => present,
-        Some(_) => decided.decision.proxy_mode || (present && !has_heard),
+        Some(_) => decided.decision.is_proxied() || (present && !has_heard),
     }
 }
 

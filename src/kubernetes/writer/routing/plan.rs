@@ -36,7 +36,7 @@ impl DesiredRoute {
         let is_retained = decision.limits.iter().any(|step| step.limit == LimitKind::RetentionPeriod);
         let is_scaled = action == Action::Scale;
         Self {
-            proxy_mode: is_scaled && decision.proxy_mode,
+            proxy_mode: is_scaled && decision.is_proxied(),
             is_going_to_zero: is_scaled
                 && (decision.desired_pods == 0 || (decision.inactive && !is_retained)),
         }
