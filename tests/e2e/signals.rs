@@ -98,7 +98,7 @@ async fn listed_pods_need_no_load() {
 
     daemon.reaches("gauge", &[("ready_pods", 1.0), ("desired_pods", 3.0), ("stale", 0.0)]).await;
     let page = daemon.reaches("query", &[("ready_pods", 1.0), ("desired_pods", 4.0), ("stale", 0.0)]).await;
-    assert_eq!(page.of("query", "stable_load"), Some(0.0));
+    assert_eq!(page.of("query", "stable_load"), None);
     assert!(server.requests()[0].starts_with("get /api/v1/query?query=sum%28lag%29 "));
 }
 
