@@ -4,6 +4,12 @@
 //! `stretches` and `thinning` cut the work down, and `trial` runs it. `search` chooses on the earlier part, and `judge`
 //! tests that on the later by the rules in `figures` and `peaks`. `evidence` says when a history cannot bear advice, and
 //! `fleet` does all this for each service in a Prometheus.
+//!
+//! A change may delay up to half of the goal, or a tenth of the goal more than now. Services that miss the goal rank
+//! first, by their delayed requests, and then savings, by their `score`: the pod-hours saved in a day, plus one for
+//! each 100 delays spared.
+//!
+//! One policy is called better only if it halves the delays or saves 25%.
 
 mod evidence;
 mod fetch;

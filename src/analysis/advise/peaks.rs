@@ -1,4 +1,8 @@
 //! The peaks of the whole history, each judged alone. In a day's figures, the calm hours hide what a peak suffers.
+//!
+//! The peaks are five minutes around the whole history's sharpest rise, its steepest from few pods, and its busiest
+//! minute. A change is refused if one of them then misses the goal with a quarter more delays or half again the longest
+//! wait, or drops a quarter more.
 
 use anyhow::Result;
 use serde::Serialize;

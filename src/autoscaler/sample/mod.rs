@@ -1,4 +1,8 @@
 //! Chooses which pods to ask, and makes one second's load of their answers.
+//!
+//! A round asks all of up to 3 pods. Of N pods it otherwise draws ⌈N·15.3664 / (N + 14.3664)⌉ at random, which is never
+//! more than 16. Pods younger than the stable window are drawn last. If a pod fails, or is silent for half the
+//! `scrape-timeout`, another is asked in its place.
 
 mod arrivals;
 mod draw;

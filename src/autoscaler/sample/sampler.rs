@@ -1,4 +1,14 @@
 //! One second's sample, from the pods' answers and the activators' reports.
+//!
+//! These rules count each request only once:
+//!
+//! - Pods say how much of their load came through an activator, and only what the activators report beyond that is
+//!   added.
+//! - A report stands for 3 s, and may be 2 s older than the pods' answers. It is therefore set against the highest
+//!   proxied load of the last three seconds, or requests would count twice just after a switch to serve mode.
+//! - For the rate, a request counts in the second in which an activator or a pod first shows it.
+//! - A pod that is read by `load-metrics` cannot say what was proxied, so the load is the larger of the pods' and the
+//!   activators'.
 
 use super::arrivals::Arrivals;
 use super::{Harm, Load, PodLoad, Waits, has_quorum};

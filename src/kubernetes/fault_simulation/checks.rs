@@ -1,4 +1,9 @@
 //! What must hold. The checks go by the cluster and by what reached a daemon, not by what a decision says of itself.
+//!
+//! No two daemons write one revision at once, and a resize leaves none without a writer for longer than a failover. A
+//! scale-down follows a recent scrape by a settled leader, or a budget's denial. A revision goes to zero only behind
+//! the activators, with no request held. No scale-up passes a budget, no activator loses a route, and every revision
+//! settles once the faults stop.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

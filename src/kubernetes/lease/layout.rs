@@ -1,6 +1,15 @@
 //! Which revisions each Lease's holder is due. All work it out from the same Leases, and so come to the same answer.
 //!
 //! This only decides that every revision gets a writer. That none gets two follows from the claims alone.
+//!
+//! The shards agree on their count through the annotation `burstscale/shards` on their Leases:
+//!
+//! | while | then |
+//! |---|---|
+//! | a shard of the new count has never run | the old count stays in force |
+//! | both counts have all their shards | the one that all its shards want is in force, or else the larger |
+//! | a shard has been shut down for a third of `lease-duration` | the count with the fewest absent is in force, and the others divide the absent shards' revisions |
+//! | a shard has crashed | the same during a resize. Otherwise nobody stands in, since its load may have caused the crash |
 
 use std::cmp::Reverse;
 

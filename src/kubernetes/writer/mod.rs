@@ -2,6 +2,9 @@
 //!
 //! A target plans its writes from the decision and the cache, a controller for each target sends them, and all
 //! controllers share one queue.
+//!
+//! A write of an old leader can still arrive late. A late EndpointSlice stands until the new leader has written its
+//! own.
 
 mod controller;
 mod deletion_cost;

@@ -1,4 +1,13 @@
 //! Counting a budget's member by asking the API server, since the watches may be behind.
+//!
+//! The leader reserves room before each scale-up, and frees it only after such a count. It assumes that no write is
+//! applied more than 30 s after its sender gave up:
+//!
+//! | after | what waits |
+//! |---|---|
+//! | the daemon starts | Nobody grows until the cluster is listed, and for 4 s more only the highest priority does |
+//! | a scale-up gets no answer | Its room stays reserved for 30 s |
+//! | the leader changes | No member grows for 5 s, or for up to 30 s if the Lease ran out |
 
 use std::time::Duration;
 

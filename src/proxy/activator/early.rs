@@ -1,4 +1,7 @@
 //! Asking the sidecars of starting pods whether their apps are ready, which the kubelet tells a second or more later.
+//!
+//! Each is asked every 10 to 250 ms while requests wait. One that has passed is asked again each second, until the
+//! kubelet agrees.
 
 use std::collections::HashMap;
 use std::convert::Infallible;

@@ -1,4 +1,8 @@
 //! Which number an activator gives to a Service's port.
+//!
+//! Each activator chooses the numbers of its ports for Services, and a slice lists only what it has reported, so
+//! daemons have nothing to agree on. After a restart, it first learns from a daemon which numbers are in slices at its
+//! address.
 
 use std::collections::HashMap;
 use std::hash::Hasher;

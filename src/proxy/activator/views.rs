@@ -1,5 +1,8 @@
 //! What each connected daemon has said, and what that comes to whatever the order it came in.
 //! A route stands until a daemon says otherwise.
+//!
+//! An activator uses every pod that a connected daemon lists, but a daemon that cannot see its pods yields to one that
+//! can.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};

@@ -3,6 +3,9 @@
 //! One task reads the request, writes it to the pod and relays the answer. That spares hyper's server,
 //! its client, and the channels between them, which cost more than all of nginx. The rules are the gate's all
 //! the same. At the first request of another kind, hyper gets the connection with that request unread.
+//!
+//! A request takes this path if its body, of up to about 16 KiB, arrives with its headers, and it has none of
+//! `Transfer-Encoding`, `Expect`, `Upgrade` and `TE`. A local ingress does not use it.
 
 pub mod request;
 pub mod response;

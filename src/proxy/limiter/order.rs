@@ -3,6 +3,9 @@
 //! That is the oldest, unless the queue is so long that requests run out of time at the pod. In order of arrival, each
 //! would then get its permit just before its deadline, and a busy pod would complete nothing. The deadline may be the
 //! client's own, which no proxy knows, so it is learned from the requests that are lost.
+//!
+//! Once three requests in a row, or over a fifth, are lost after a wait, those that have waited half as long are passed
+//! over. The order of arrival returns after ten times that wait.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -2,6 +2,14 @@
 //!
 //! A wait is no work: other settings would not have had it, and a simulation adds its own. A log that gives the wait
 //! apart does so in `log::Entry::wait`. What is left is inferred here, and only on evidence of a queue or of cold starts.
+//!
+//! | evidence | what is taken out |
+//! |---|---|
+//! | HAProxy's `%Tw`, or nginx's `$upstream_queue_time` under that name or as `uqt=` | that wait |
+//! | requests end at the pods' pace whenever they came, or all gain the same quickly growing delay | the queue: its requests, timed out and refused ones too, get the durations of the nearest that met none |
+//! | after eight or more silences, the first request takes about the same time longer than a warm one | that cold start |
+//! | a recording has more requests open than its pods' hard limits allow | the excess |
+//! | in a series of both rate and concurrency, open requests pile up for minutes while completions stay level | the excess |
 
 mod cold_starts;
 mod evidence;

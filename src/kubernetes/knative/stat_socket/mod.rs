@@ -1,4 +1,8 @@
 //! Knative's stat socket: its activators' reports, direct or forwarded by an autoscaler.
+//!
+//! A replica that is not in charge counts each report, and relays it once to the holder of Knative's Leases. A
+//! forwarded report stands for 3 s from its timestamp, and a steady lag is put down to the sender's clock. Any load
+//! that is reported at zero wakes the revision, however late it comes.
 
 mod admission;
 mod relay;
