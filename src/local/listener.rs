@@ -1,4 +1,6 @@
 //! A local ingress's listener, which stays open while reloads change the revisions behind it.
+//!
+//! Clients reconnect only if a `timeout` is raised past both 10 minutes and the port's other timeouts.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;

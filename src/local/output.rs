@@ -1,4 +1,6 @@
 //! A pod's output, logged line by line with its name.
+//!
+//! Control characters are left out, and a progress bar is logged at most once a second.
 
 use std::io::{self, ErrorKind, PipeWriter, Read};
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! Whether a history can bear advice, and what to doubt of it if it can.
+//!
+//! A replaced revision, or one with too few requests to simulate, is reported for its idle pods if they take 6
+//! pod-hours a day or more.
 
 use std::fmt;
 

@@ -3,6 +3,8 @@
 //! Where nothing waits, requests that come closer together also end closer together, however slow they are. Behind
 //! a queue they end at the pods' pace, whenever they came. So the slope of the gaps between ends on the gaps between
 //! starts is 1 without a queue, and 0 with one.
+//!
+//! Durations that drift, have a long tail, or are merely longer at busy times stay as they are.
 
 use super::{Micros, Request, mean};
 

@@ -1,6 +1,9 @@
 //! Standing in for Knative's autoscaler, by holding all of its bucket Leases.
 //!
 //! Knative's own replicas then write nothing, and forward the activators' reports to the address in the Leases.
+//!
+//! The daemon claims each free Lease as `POD_NAME_POD_IP`, marks it `burstscale/holder`, and points the bucket's
+//! Service at itself.
 
 pub mod bucket;
 mod plan;

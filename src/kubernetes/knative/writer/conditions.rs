@@ -1,4 +1,6 @@
 //! A PodAutoscaler's status, with the conditions and reasons that Knative's controller goes by.
+//!
+//! Unlike Knative's autoscaler, we leave `SKSReady` true while a change to a ServerlessService is being picked up.
 
 use k8s_openapi::jiff::Timestamp;
 
