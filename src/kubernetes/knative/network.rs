@@ -1,4 +1,13 @@
 //! What Knative's config-network says of scraping through a mesh.
+//!
+//! Two of its keys choose what the daemon scrapes:
+//!
+//! | `mesh-compatibility-mode` | `enable-mesh-pod-addressability` | what is scraped |
+//! |---|---|---|
+//! | `auto`, the default | `false`, the default | pod IPs, or the private Service once every pod answers 502 or 503 |
+//! | `disabled` | `false` | pod IPs |
+//! | `auto` or `disabled` | `true` | pod IPs, with the private Service's `Host` and `Knative-Direct-Lb: true` |
+//! | `enabled` | either | the private Service |
 
 use std::collections::BTreeMap;
 
