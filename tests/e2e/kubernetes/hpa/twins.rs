@@ -1,7 +1,7 @@
 //! Twin Deployments under the same demand: the HPA scales one, and its imported settings the other.
 //!
 //! With `HPA_BENCHMARK=1`, the periods are the defaults of Kubernetes, of metrics-server and of the daemon. The test then takes
-//! eight minutes, and prints how soon each side had its new count.
+//! ten minutes, and prints how soon each side had its new count.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use crate::support::{Cluster, DEADLINE, Outcome, POLL, Scratch, burstscale};
 
 const SIDES: [&str; 2] = ["hpa", "ours"];
 
-/// A step of the demand, in cores. Before and after it, only one count is within the HPA's tolerance.
+/// A step of the demand, in cores, with the counts that it calls for before and after.
 #[derive(Clone, Copy)]
 struct Scenario {
     name: &'static str,
@@ -23,6 +23,13 @@ struct Scenario {
     pods: [u32; 2],
     noise: f64,
     is_stabilized: bool,
+}
+
+impl Scenario {
+    /// Whether the HPA, which goes by whole percents, leaves this count alone before or after the step.
+    fn tolerates(self, stage: usize, pods: u32) -> bool {
+        (45.0..=55.0).contains(&(100.0 * self.cores[stage] / f64::from(pods)).floor())
+    }
 }
 
 const RISE: Scenario =
@@ -102,12 +109,14 @@ impl Twins {
     }
 }
 
-/// Waits until every Deployment has had the count of its scenario's `stage` for `rest`.
+/// Waits until every Deployment has kept a count within the tolerance for `rest`.
 async fn settle(node: &Node<'_>, all: &[Twins], stage: usize, rest: Duration, patience: Duration) {
     let start = Instant::now();
     let is_settled = |twins: &Twins, name: &str| {
         let last = node.replicas(name).pop();
-        last.is_some_and(|(at, pods)| pods == twins.scenario.pods[stage] && at.max(start).elapsed() >= rest)
+        last.is_some_and(|(at, pods)| {
+            twins.scenario.tolerates(stage, pods) && at.max(start).elapsed() >= rest
+        })
     };
     while !all.iter().all(|twins| twins.names().iter().all(|name| is_settled(twins, name))) {
         assert!(start.elapsed() < patience, "not settled: {:#?}", histories(node, all));
@@ -119,13 +128,13 @@ fn histories(node: &Node, all: &[Twins]) -> Vec<String> {
     all.iter().flat_map(Twins::names).map(|name| format!("{name} {:?}", node.counts(&name))).collect()
 }
 
-/// Prints the seconds from the step until each side first had its new count, for each scenario and resolution.
+/// Prints the seconds from the step until each side was first within the tolerance, by scenario and resolution.
 fn report(node: &Node, all: &[Twins], step: Instant) {
     let mut rows = BTreeMap::<_, Vec<f64>>::new();
     for twins in all {
         let [from, to] = twins.scenario.pods;
         for (side, name) in SIDES.into_iter().zip(twins.names()).filter(|_| from != to) {
-            let has_arrived = |pods| if to > from { pods >= to } else { pods <= to };
+            let has_arrived = |pods| twins.scenario.tolerates(1, pods);
             let (at, _) =
                 node.replicas(&name).into_iter().find(|&(at, pods)| at > step && has_arrived(pods)).unwrap();
             let row = (twins.scenario.name, twins.demand.resolution, side);
