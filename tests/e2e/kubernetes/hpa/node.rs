@@ -134,7 +134,7 @@ impl<'a> Node<'a> {
                 self.cluster.set_status(&path_of("v1", "Pod", "shop", &name), status).await;
             }
         };
-        self.watch().await.for_each(|event| follow(event)).await;
+        self.watch().await.for_each(follow).await;
     }
 
     async fn follow_replicas(&self) {
@@ -145,7 +145,7 @@ impl<'a> Node<'a> {
                 self.app(&name, |app| app.replicas.push((Instant::now(), replicas)));
             }
         };
-        self.watch().await.for_each(|event| follow(event)).await;
+        self.watch().await.for_each(follow).await;
     }
 
     /// Goes by whole ticks, and makes up for late ones, so that a busy machine distorts no sample.
