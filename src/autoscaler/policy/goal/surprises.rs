@@ -135,7 +135,8 @@ pub struct Cover {
 }
 
 /// The count for which pods and delays together cost least, given the requests a second that each surprise may delay
-/// and the `price` of a delay in pod-seconds. Each surprise gets at least `spare_pods` as headroom.
+/// and the `price` of a delay in pod-seconds. Each surprise gets at least `spare_pods` as headroom, but for
+/// that no more than six times its peak.
 pub fn cheapest_cover<'a>(
     risks: impl Iterator<Item = (&'a Surprise, f64)>,
     spare_pods: f64,
@@ -146,8 +147,8 @@ pub fn cheapest_cover<'a>(
     let headroom = HEADROOM * terms.lead / risks.len().max(1) as f64;
     let risks = Vec::from_iter(risks.into_iter().map(|(surprise, rate)| {
         let peak = f64::from(surprise.peak);
-        let pods =
-            terms.pods_for(peak + (headroom * peak.sqrt()).max(spare_pods * terms.seats_per_pod)).max(1.0);
+        let spare = (spare_pods * terms.seats_per_pod).min(6.0 * peak);
+        let pods = terms.pods_for(peak + (headroom * peak.sqrt()).max(spare)).max(1.0);
         (pods, (pods - f64::from(surprise.base) / terms.seats_per_pod).max(1.0), rate)
     }));
     let (highest, second) = risks.iter().fold((0.0_f64, 0.0_f64), |(highest, second), &(pods, ..)| {
