@@ -40,7 +40,8 @@ async fn a_start_up_time_outlasts_a_restart_and_the_recording_replays() {
             "namespace": "shop", "name": "app", "listen": "127.0.0.1:0", "container-concurrency": 4,
             "command": [BINARY, "example-app", "--startup", "2s"],
             "annotations": {
-                "burstscale/policy": "goal", "burstscale/startup": "0s", "min-scale": min_scale, "max-scale": 3,
+                "burstscale/policy": "goal", "burstscale/startup": "0s", "burstscale/max-wait": "100ms",
+                "min-scale": min_scale, "max-scale": 3,
             },
         })
     };

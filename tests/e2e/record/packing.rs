@@ -28,8 +28,13 @@ fn files_in(files: &Scratch) -> Vec<PathBuf> {
 #[test]
 fn a_recording_of_format_2_replays_alike_in_every_later_release() {
     let outcome = replay(&[project_file(V2)], &[]);
-    let (replayed, expected) =
+    let (replayed, mut expected) =
         (outcome.json(), lines_of(&project_file("tests/data/recordings/v2.decisions.jsonl")));
+    // These two are under the goal policy, whose recommendation is that of the release that replays.
+    for line in expected.iter_mut().filter(|line| line["revision"] == "app-1" || line["revision"] == "app-3")
+    {
+        line.as_object_mut().unwrap().remove("recommended_pods");
+    }
     assert_eq!(replayed.len(), expected.len());
     replayed.iter().zip(&expected).for_each(|(got, expected)| assert_fields(got, expected));
     assert_eq!(outcome.stderr.matches("were rounded").count(), 1, "{outcome}");

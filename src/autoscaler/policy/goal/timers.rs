@@ -20,7 +20,7 @@ const BEATS_PER_MISS: f64 = 2.5;
 /// How long a late surprise is waited for, as a share of the period or of an hour, whichever is less.
 const OVERDUE: f64 = 0.04;
 /// The margin around the times seen so far, as a share of their range. It is wider while there are few.
-const MARGIN: f64 = 0.2;
+const MARGIN: f64 = 0.3;
 const FIRST_MARGIN: f64 = 1.5;
 /// A surprise that is this many times lower than a timer's is none of them.
 const SMALLER: f32 = 4.0;

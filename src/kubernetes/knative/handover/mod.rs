@@ -129,8 +129,13 @@ impl Handover {
     }
 
     pub async fn review(&self, namespace: &str, account: &str) -> Result<Review> {
-        rights::review(&self.client, rights::Permission::all(&self.knative_namespace), namespace, account)
-            .await
+        rights::review(
+            &self.client,
+            rights::Permission::all(&self.knative_namespace, namespace),
+            namespace,
+            account,
+        )
+        .await
     }
 
     /// Each ready pod of the daemon: its name, and the path at which the API server proxies to it.

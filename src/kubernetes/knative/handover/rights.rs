@@ -28,13 +28,17 @@ const EVERYWHERE: &[Rule] = &[
     ("serving.knative.dev", "revisions", &["list", "watch"]),
     (NETWORKING, "serverlessservices", &["list", "watch", "create", "patch"]),
 ];
-/// Rights that the daemon can do without. The first only chooses the pods that go, few clusters ask for the second, and
-/// the log says what Events do.
+/// Rights that the daemon can do without. The first only chooses the pods that go, few clusters ask for the second, the
+/// log says what Events do, and only cpu and memory signals read the last.
 const OPTIONAL: &[Rule] = &[
     ("", "pods", &["patch"]),
     (AUTOSCALING, "podautoscalers/finalizers", &["update"]),
     ("", "events", &["create"]),
+    ("metrics.k8s.io", "pods", &["list"]),
 ];
+/// Without these, the goal policy learns anew after a restart.
+const OPTIONAL_IN_OUR_NAMESPACE: &[Rule] =
+    &[("coordination.k8s.io", "leases", &["get", "list", "create", "update", "delete"])];
 const IN_KNATIVES_NAMESPACE: &[Rule] = &[
     ("coordination.k8s.io", "leases", &["get", "list", "watch", "create", "update"]),
     ("", "services", &["get", "create"]),
@@ -56,7 +60,7 @@ pub struct Permission {
 }
 
 impl Permission {
-    pub fn all(knative_namespace: &str) -> Vec<Self> {
+    pub fn all(knative_namespace: &str, our_namespace: &str) -> Vec<Self> {
         let of = |&(group, resource, verbs): &Rule| {
             verbs.iter().map(move |verb| Self {
                 verb,
@@ -75,7 +79,9 @@ impl Permission {
             .flat_map(of)
             .chain(config_maps)
             .map(|permission| Self { namespace: Some(knative_namespace.to_owned()), ..permission });
-        let optional = OPTIONAL.iter().flat_map(of).map(|it| Self { required: false, ..it });
+        let ours = OPTIONAL_IN_OUR_NAMESPACE.iter().flat_map(of);
+        let ours = ours.map(|permission| Self { namespace: Some(our_namespace.to_owned()), ..permission });
+        let optional = OPTIONAL.iter().flat_map(of).chain(ours).map(|it| Self { required: false, ..it });
         EVERYWHERE.iter().flat_map(of).chain(at_home).chain(optional).collect()
     }
 

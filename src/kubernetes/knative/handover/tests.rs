@@ -144,5 +144,8 @@ fn the_permissions_that_are_checked_are_exactly_those_that_are_shipped() {
     let line = |permission: &Permission| {
         json!([permission.verb, permission.group, permission.resource, permission.name]).to_string()
     };
-    assert_eq!(BTreeSet::from_iter(Permission::all("knative-serving").iter().map(line)), shipped);
+    assert_eq!(
+        BTreeSet::from_iter(Permission::all("knative-serving", "burstscale").iter().map(line)),
+        shipped
+    );
 }
