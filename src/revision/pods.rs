@@ -97,7 +97,7 @@ impl PodSet {
             path: RequestPath {
                 unreachable: self.unreachable,
                 no_activator: (self.no_activator || is_unrouted || has_only_resources)
-                    && !spec.is_woken_by_a_query(),
+                    && !spec.wakes_without_requests(),
                 bypasses_activator: self.bypasses_activator,
                 hears_activators: spec.hosts.is_some(),
                 ..RequestPath::default()

@@ -184,7 +184,9 @@ impl Spec {
 
     /// Whether the revision takes no requests and a query can wake it, or only schedules ask for its pods, so that it
     /// needs no activator to go to zero.
-    pub fn is_woken_by_a_query(&self) -> bool {
-        self.is_a_worker() && !self.seems_to_serve && self.settings.has_query()
+    pub fn wakes_without_requests(&self) -> bool {
+        let Settings { signals, schedules, .. } = &self.settings;
+        let has_only_schedules = signals.is_empty() && schedules.iter().any(|it| it.min_scale > Some(0));
+        self.is_a_worker() && !self.seems_to_serve && (self.settings.has_query() || has_only_schedules)
     }
 }

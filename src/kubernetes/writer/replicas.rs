@@ -138,7 +138,8 @@ impl Target for Replicas {
         }
         let observed = ObservedReplicas {
             replicas: workload.replicas,
-            is_safe_at_zero: spec.is_woken_by_a_query() || self.grace.is_over(Instant::now(), &spec.settings),
+            is_safe_at_zero: spec.wakes_without_requests()
+                || self.grace.is_over(Instant::now(), &spec.settings),
             spared: self.spared,
         };
         let mut writes = plan(&decided(writer, revision, &revision.status())?, &observed);
