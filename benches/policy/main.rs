@@ -21,7 +21,7 @@ use simulator::{GOAL, Outcome, Simulator};
 use traces::{SHAPES, Shape};
 use workload::Workload;
 
-/// None of these seeds was used to choose the policy's constants.
+/// The policy's constants were fitted to other seeds.
 const SEEDS: std::ops::RangeInclusive<u64> = 201..=204;
 const TUNE_RUNS: &str = "500";
 /// Only the first is tuned for.
