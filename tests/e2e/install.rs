@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use crate::request_path::proxy::{Proxy, logged_address};
+use crate::support::pki::Ca;
 use crate::support::{
     ClosedPort, Cluster, Daemon, Outcome, Page, Scratch, burstscale, poll, project_file, with,
 };
-use crate::tls::pki::Ca;
 
 fn read(path: &str) -> String {
     fs::read_to_string(project_file(path)).unwrap()
@@ -59,7 +59,7 @@ fn by_name<'a>(list: &'a Value, name: &str) -> &'a Value {
 }
 
 /// A kubelet's part: the text of a config or an argument, with a certificate where it expects the feed's.
-pub fn with_feed_tls(text: &str, secret: &crate::tls::pki::Secret) -> String {
+pub fn with_feed_tls(text: &str, secret: &crate::support::pki::Secret) -> String {
     text.replace("/etc/burstscale-feed-tls", secret.ca.trim_end_matches("/ca.crt"))
 }
 

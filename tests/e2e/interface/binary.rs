@@ -175,7 +175,7 @@ pub async fn served() -> Lines {
         with(revision("app", [&pod]), json!({"request-port": pod.port(), "annotations": {"min-scale": 9}})),
         json!({"namespace": "shop", "name": "down", "endpoints": [nobody.endpoint()]}),
     ];
-    let own = crate::tls::pki::Ca::new().issue();
+    let own = crate::support::pki::Ca::new().issue();
     let sections = json!({"pod-tls": own.all(), "activators": {"listen": "127.0.0.1:0"}, "record": {"path": files.path("recording")}, "budgets": [{"name": "gpus", "size": 2}]});
     let daemon = Daemon::run(&with(config(revisions), sections)).await;
     let log = daemon.log();

@@ -13,8 +13,8 @@ use crate::install::{
     assert_the_feed_is_encrypted_and_closed_to_strangers, install_monitoring_crds, with_feed_tls,
 };
 use crate::request_path::proxy::{Proxy, logged_address};
+use crate::support::pki::Ca;
 use crate::support::{Answer, Cluster, Daemon, Outcome, Scratch, burstscale, project_file, with};
-use crate::tls::pki::Ca;
 
 const ACCOUNT: &str = "main-burstscale";
 

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::workload::{self, Workload, deployment};
 use super::{annotate, config};
 use crate::request_path::app::{App, own_address};
+use crate::support::pki::Ca;
 use crate::support::{Daemon, Scratch, burstscale, path_of, poll, with};
-use crate::tls::pki::Ca;
 
 #[tokio::test]
 #[ignore = "needs etcd and Kubernetes"]

@@ -14,8 +14,8 @@ use super::app::{App, own_address};
 use super::client::soon;
 use super::feed::{Feed, Report, Reports, route};
 use super::proxy::{Proxy, logged_address};
+use crate::support::pki::Ca;
 use crate::support::{Answer, Daemon, Pod, Stat, config, revision, with};
-use crate::tls::pki::Ca;
 
 const REPORTS: &str = "burstscale_received_reports_total";
 

@@ -8,6 +8,7 @@ mod command;
 mod daemon;
 mod metrics_api;
 mod page;
+pub mod pki;
 mod pod;
 mod prometheus;
 

@@ -6,8 +6,8 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::pki::Ca;
 use super::{Client, counts, faulty, status};
+use crate::support::pki::Ca;
 use crate::support::{Daemon, Outcome, Scratch, burstscale, config, poll, with};
 
 #[track_caller]

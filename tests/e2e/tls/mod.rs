@@ -2,7 +2,6 @@
 
 mod api;
 mod other_clients;
-pub mod pki;
 mod requests;
 mod scrapes;
 
@@ -23,8 +22,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::request_path::client::{Body, HOST, full, soon};
+use crate::support::pki::{Ca, Secret};
 use crate::support::{Daemon, Outcome, Page, burstscale, poll, tls_provider};
-use pki::{Ca, Secret};
 
 const FAILURES: &str = "burstscale_tls_failures_total";
 

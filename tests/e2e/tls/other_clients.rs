@@ -7,9 +7,9 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
-use super::pki::Ca;
 use super::requests::Path;
 use crate::request_path::client::{next_chunk, soon};
+use crate::support::pki::Ca;
 use crate::support::{Answer, Browser, Daemon, Pod, Prometheus, Scratch, config, revision, with};
 
 #[tokio::test]

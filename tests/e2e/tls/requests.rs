@@ -7,12 +7,12 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::pki::{Ca, Secret};
 use super::{Client, counts, faulty, status_shows, text};
 use crate::request_path::app::App;
 use crate::request_path::client::{self, BOTH, full, next_chunk, soon, streamed};
 use crate::request_path::feed::{Feed, route};
 use crate::request_path::proxy::{Proxy, logged_address};
+use crate::support::pki::{Ca, Secret};
 use crate::support::{Answer, BINARY, Daemon, Outcome, Pod, burstscale, config, poll, revision, with};
 
 /// An app behind a sidecar that serves only clients of the CA, behind an activator that serves anyone.

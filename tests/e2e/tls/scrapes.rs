@@ -4,10 +4,10 @@ use futures_util::future::join_all;
 use http::Version;
 use serde_json::{Value, json};
 
-use super::pki::Ca;
 use super::{counts, faulty, status_shows};
 use crate::request_path::app::App;
 use crate::request_path::proxy::Proxy;
+use crate::support::pki::Ca;
 use crate::support::{Answer, Daemon, Pod, Scratch, config, with};
 
 fn over(scheme: &str, name: &str, sidecar: &Proxy) -> Value {

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 
-use crate::support::Scratch;
+use super::Scratch;
 
 /// What a certificate is for unless a test says otherwise.
 const NAMES: [&str; 3] = ["localhost", "127.0.0.1", "*.shop.svc"];
