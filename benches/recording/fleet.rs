@@ -40,12 +40,18 @@ struct Sample<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     rps: Option<f64>,
     expected_pods: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hears_activators: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delayed_requests: Option<u32>,
 }
 
 pub struct Revision {
     pub namespace: String,
     pub name: String,
     traffic: Traffic,
+    /// Whether its samples have what our sidecars and activators add.
+    pub is_behind_our_proxies: bool,
     /// The seconds that each open request still has.
     open: Vec<f64>,
     window: VecDeque<f64>,
@@ -65,7 +71,7 @@ impl Revision {
         let word: String = (0..10).map(|_| rng.lowercase()).collect();
         let (namespace, name) = (format!("team-{}", rng.u8(..40)), format!("{word}-{:05}", rng.u8(1..50)));
         let (open, window, desired) = Default::default();
-        Self { namespace, name, traffic, open, window, desired, decided: None }
+        Self { namespace, name, traffic, is_behind_our_proxies: false, open, window, desired, decided: None }
     }
 
     fn load(&mut self, rng: &mut Rng) -> Option<(f64, f64)> {
@@ -135,7 +141,18 @@ impl Revision {
         }
         let extra = out.len() - before;
         let ((concurrency, rps), namespace, revision) = (load.unzip(), &self.namespace, &self.name);
-        let sample = Sample { t, namespace, revision, ready_pods, concurrency, rps, expected_pods: desired };
+        let (hears_activators, delayed_requests) = self.is_behind_our_proxies.then_some((true, 0)).unzip();
+        let sample = Sample {
+            t,
+            namespace,
+            revision,
+            ready_pods,
+            concurrency,
+            rps,
+            expected_pods: desired,
+            hears_activators,
+            delayed_requests,
+        };
         serde_json::to_writer(&mut *out, &sample)?;
         out.push(b'\n');
         Ok(extra)

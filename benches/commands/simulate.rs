@@ -1,18 +1,14 @@
-//! What `burstscale simulate` costs beside only parsing its trace. docs/development/performance.md gives the method.
-
-#[path = "../support/mod.rs"]
-#[allow(dead_code, reason = "each benchmark uses a part of it")]
-mod support;
+//! What `burstscale simulate` costs beside only parsing its trace.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::{self, Command, Stdio};
+use std::process;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use support::usage::cpu_time;
+use crate::{support::usage::cpu_time, timing::Runner};
 
 const ROUNDS: usize = 3;
 /// Requests in one cycle of calm and burst.
@@ -24,19 +20,15 @@ const CASES: [(&str, u32, f64); 3] = [
     ("1 million, 3 idle days after each 10,000", 1_000_000, 3.0 * 86_400.0),
 ];
 
-fn main() -> Result<()> {
-    if !support::is_cargo_bench() {
-        return Ok(());
-    }
-    let scratch = tempfile::tempdir()?;
-    let (trace, config) = (scratch.path().join("trace.csv"), scratch.path().join("app.yaml"));
+pub fn measure(runner: &Runner) -> Result<()> {
+    let (trace, config) = (runner.path("trace.csv"), runner.path("app.yaml"));
     fs::write(&config, "revisions: [{name: app, endpoints: [127.0.0.1:9090], container-concurrency: 8}]")?;
     println!("| requests | simulated time | `simulate` | parsing alone | ratio |\n|---|---|---|---|---|");
     for (name, requests, idle_seconds) in CASES {
         let hours = write_trace(&trace, requests, idle_seconds)? / 3600.0;
         let (mut whole, mut parsing) = (Duration::MAX, Duration::MAX);
         for _ in 0..ROUNDS {
-            whole = whole.min(simulate(&trace, &config, requests)?);
+            whole = whole.min(simulate(runner, requests)?);
             parsing = parsing.min(parse(&trace)?);
         }
         let ratio = whole.div_duration_f64(parsing);
@@ -62,17 +54,11 @@ fn write_trace(path: &Path, requests: u32, idle_seconds: f64) -> Result<f64> {
 }
 
 /// The CPU time of the whole command.
-fn simulate(trace: &Path, config: &Path, requests: u32) -> Result<Duration> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_burstscale"));
-    command.args(["simulate", "--output", "json", "--config"]).args([config, trace]);
-    let mut child = command.stdout(Stdio::piped()).spawn()?;
-    let output = io::read_to_string(child.stdout.take().context("no stdout")?);
-    // The kernel keeps its figures until it is waited for.
-    let time = cpu_time(child.id());
-    ensure!(child.wait()?.success(), "simulate failed");
-    let outcome: serde_json::Value = serde_json::from_str(&output?)?;
+fn simulate(runner: &Runner, requests: u32) -> Result<Duration> {
+    let time = runner.time("simulate --output json --config app.yaml trace.csv")?;
+    let outcome: serde_json::Value = serde_json::from_str(&runner.output()?)?;
     ensure!(outcome["requests"] == requests, "not every request was simulated: {outcome}");
-    time
+    Ok(time)
 }
 
 /// The CPU time to read both columns as numbers.
