@@ -14,15 +14,15 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     time::{sleep, timeout},
 };
 
 use crate::{
-    journal::Journal,
     ledger::{Ending, Request, Sent},
     payload::{Body, Flaw, PLAN, Plan},
-    process::REQUEST_PORT,
+    process::{Launcher, REQUEST_PORT},
     service::Services,
     workloads::NAMESPACE,
 };
@@ -34,9 +34,16 @@ const RETRY: Duration = Duration::from_millis(100);
 /// began before its delay did, so no request crosses that closing, which HTTP/1 could not recover from.
 const REUSE_WITHIN: Duration = Duration::from_secs(5);
 
+/// The far end of a connection.
+#[derive(Clone, Copy)]
+pub struct Server {
+    ip: Ipv4Addr,
+    is_tls: bool,
+}
+
 type Outgoing = http::Request<Body>;
 /// Several clients share one, and keep it until they are asked to reconnect.
-pub type SharedH2c = RefCell<Option<(Ipv4Addr, http2::SendRequest<Body>)>>;
+pub type SharedH2c = RefCell<Option<(Server, http2::SendRequest<Body>)>>;
 
 enum Sender {
     Http1(http1::SendRequest<Body>),
@@ -46,6 +53,8 @@ enum Sender {
 pub struct Order {
     pub plan: Plan,
     pub is_h2c: bool,
+    /// If it needs a new connection.
+    pub connects_with_tls: bool,
     pub reconnects: bool,
     /// When the client gives up, if it is one that does.
     pub patience: Option<Duration>,
@@ -54,16 +63,16 @@ pub struct Order {
 pub struct Client<'a> {
     pub workload: &'static str,
     pub services: &'a Services,
-    pub journal: &'a Journal,
+    pub launcher: &'a Launcher<'a>,
     pub h2c: &'a SharedH2c,
     /// With the start of its last request.
-    pub http1: Option<(Ipv4Addr, http1::SendRequest<Body>, Instant)>,
+    pub http1: Option<(Server, http1::SendRequest<Body>, Instant)>,
 }
 
 impl Client<'_> {
     pub async fn request(&mut self, order: &Order) {
-        let (Plan { id, upload, work, answer }, began) = (order.plan, self.journal.now());
-        let protocol = if order.is_h2c { "h2c" } else { "HTTP/1.1" };
+        let (Plan { id, upload, work, answer }, began) = (order.plan, self.launcher.journal.now());
+        let protocol = if order.is_h2c { "HTTP/2" } else { "HTTP/1.1" };
         let mut record = Request {
             id,
             workload: self.workload,
@@ -74,6 +83,7 @@ impl Client<'_> {
             began,
             refusals: Vec::new(),
             sent: None,
+            overflows_to: Vec::new(),
             ending: Ending::Abandoned,
             ended: began,
         };
@@ -82,8 +92,11 @@ impl Client<'_> {
             Err(_) if order.patience.is_some() => {}
             Err(_) => record.ending = Ending::Wrong(format!("no end within {MAX_REQUEST:?}")),
         }
-        record.ended = self.journal.now();
-        self.journal.requests.borrow_mut().push(record);
+        record.ended = self.launcher.journal.now();
+        if let Some(sent) = record.sent {
+            record.overflows_to = self.launcher.overflow.activators_of(sent.to, sent.at);
+        }
+        self.launcher.journal.requests.borrow_mut().push(record);
     }
 
     async fn exchange(&mut self, order: &Order, record: &mut Request) -> Ending {
@@ -91,11 +104,12 @@ impl Client<'_> {
             let (to, mut sender) = match self.kept(order) {
                 Some(kept) => kept,
                 None => {
-                    let Some(to) = fastrand::choice(self.services.endpoints(self.workload)) else {
+                    let Some(ip) = fastrand::choice(self.services.endpoints(self.workload)) else {
                         return Ending::Wrong("the Service has no endpoint".to_owned());
                     };
-                    let Ok(sender) = connect(to, order.is_h2c).await else {
-                        record.refusals.push((to, self.journal.now()));
+                    let to = Server { ip, is_tls: order.connects_with_tls };
+                    let Ok(sender) = self.connect(to, order.is_h2c).await else {
+                        record.refusals.push((ip, self.launcher.journal.now()));
                         sleep(RETRY).await;
                         continue;
                     };
@@ -105,8 +119,8 @@ impl Client<'_> {
                     (to, sender)
                 }
             };
-            let (request, began) = (self.outgoing(order), Instant::now());
-            record.sent = Some(Sent { to, at: self.journal.now() });
+            let (request, began) = (self.outgoing(order, to), Instant::now());
+            record.sent = Some(Sent { to: to.ip, is_tls: to.is_tls, at: self.launcher.journal.now() });
             let sent = match &mut sender {
                 Sender::Http1(sender) => sender.try_send_request(request).await,
                 Sender::H2c(sender) => sender.try_send_request(request).await,
@@ -122,14 +136,14 @@ impl Client<'_> {
                 Err(Some(error)) => return Ending::Cut(format!("before the answer: {error:#}")),
                 Err(None) => {
                     record.sent = None;
-                    self.h2c.borrow_mut().take_if(|(ip, _)| order.is_h2c && *ip == to);
+                    self.h2c.borrow_mut().take_if(|(kept, _)| order.is_h2c && kept.ip == to.ip);
                     sleep(RETRY).await;
                 }
             }
         }
     }
 
-    fn kept(&mut self, order: &Order) -> Option<(Ipv4Addr, Sender)> {
+    fn kept(&mut self, order: &Order) -> Option<(Server, Sender)> {
         if order.is_h2c {
             let (to, sender) = self.h2c.borrow().clone()?;
             (!order.reconnects && !sender.is_closed()).then_some((to, Sender::H2c(sender)))
@@ -140,21 +154,33 @@ impl Client<'_> {
         }
     }
 
-    fn outgoing(&self, Order { plan, is_h2c, .. }: &Order) -> Outgoing {
+    fn outgoing(&self, Order { plan, is_h2c, .. }: &Order, to: Server) -> Outgoing {
+        let scheme = if to.is_tls { "https" } else { "http" };
         let (host, path) = (format!("{}.{NAMESPACE}", self.workload), format!("/{}", plan.id));
         let request = http::Request::builder().method(if plan.upload.bytes == 0 { "GET" } else { "POST" });
         let request = match is_h2c {
-            true => request.uri(format!("http://{host}{path}")).header("te", "trailers"),
+            true => request.uri(format!("{scheme}://{host}{path}")).header("te", "trailers"),
             false => request.uri(path).header("host", host),
         };
         let request = request.header(PLAN, serde_json::to_string(plan).unwrap());
         request.body(plan.upload.body(plan.id, *is_h2c)).unwrap()
     }
+
+    async fn connect(&self, to: Server, is_h2c: bool) -> anyhow::Result<Sender> {
+        let stream = TcpStream::connect((to.ip, REQUEST_PORT)).await?;
+        stream.set_nodelay(true)?;
+        if !to.is_tls {
+            return handshake(stream, is_h2c).await;
+        }
+        let name = format!("{}.{NAMESPACE}.svc", self.workload);
+        handshake(self.launcher.tls.handshake(stream, name, is_h2c).await?, is_h2c).await
+    }
 }
 
-async fn connect(to: Ipv4Addr, is_h2c: bool) -> anyhow::Result<Sender> {
-    let stream = TcpStream::connect((to, REQUEST_PORT)).await?;
-    stream.set_nodelay(true)?;
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    is_h2c: bool,
+) -> anyhow::Result<Sender> {
     if is_h2c {
         let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
         tokio::spawn(connection);

@@ -97,7 +97,7 @@ impl<'a> Daemons<'a> {
 
     fn rewrite(&self, window: &str, revisions: &Value, hangs_up: bool) {
         for (daemon, feed) in [&self.long_lived].into_iter().chain(&*self.other.borrow()).zip(FEEDS) {
-            daemon.running.rewrite_config(config(feed, window, revisions));
+            daemon.running.rewrite_config(config(self.launcher, feed, window, revisions));
             if hangs_up {
                 daemon.running.signal("HUP");
             }
@@ -107,10 +107,13 @@ impl<'a> Daemons<'a> {
 
 const FIRST_WINDOW: &str = "6s";
 
-fn config(feed: &str, stable_window: &str, revisions: &Value) -> Value {
+fn config(launcher: &Launcher, feed: &str, stable_window: &str, revisions: &Value) -> Value {
+    let secret = &launcher.tls.secret;
     json!({
         "listen": "127.0.0.1:0",
-        "activators": {"listen": feed, "token": TOKEN},
+        "tls": e2e::with(secret.pair(), json!({"allow-plain": true})),
+        "pod-tls": {"ca": secret.ca},
+        "activators": {"listen": feed, "token": TOKEN, "tls": secret.all()},
         "kubernetes": {
             "workloads": ["deployments.apps", "statefulsets.apps"],
             "lease-namespace": "burstscale", "lease-duration": "6s",
@@ -125,7 +128,8 @@ async fn start<'a>(cluster: &Cluster, launcher: &Launcher<'a>, name: String, fee
     command
         .env("HOSTNAME", &name)
         .env("KUBECONFIG", cluster.kubeconfig_for("burstscale", "burstscale").await);
-    let daemon = launcher.adopt(name, Daemon::run_as(command, &config(feed, FIRST_WINDOW, &json!([]))).await);
+    let daemon = launcher
+        .adopt(name, Daemon::run_as(command, &config(launcher, feed, FIRST_WINDOW, &json!([]))).await);
     daemon.until_ready().await;
     daemon
 }

@@ -4,13 +4,13 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, HashSet},
     convert::Infallible,
-    net::Ipv4Addr,
+    net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
 use fastrand::Rng;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{net::TcpListener, sync::oneshot, time::sleep};
 
 use crate::{
     app,
@@ -105,8 +105,17 @@ impl<'a> Kubelet<'a> {
         new
     }
 
+    async fn run_pod(&self, pod: Pod) {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let (ip, relay) = (pod.ip, listener.local_addr().unwrap());
+        tokio::select! {
+            () = self.run_containers(pod, relay) => {}
+            never = self.launcher.overflow.relay(listener, ip, self.launcher.journal) => match never {},
+        }
+    }
+
     /// Only this removes a pod from the API, so its name means this pod throughout.
-    async fn run_pod(&self, Pod { uid, name, workload, ip }: Pod) {
+    async fn run_containers(&self, Pod { uid, name, workload, ip }: Pod, overflow: SocketAddr) {
         let (journal, path) = (self.launcher.journal, path_of("v1", "Pod", NAMESPACE, &name));
         let app = app::start(ip, journal.arrivals_log()).await;
         let args = [
@@ -114,6 +123,8 @@ impl<'a> Kubelet<'a> {
             &format!("--upstream={ip}:{}", app::PORT),
             &format!("--container-concurrency={HARD_LIMIT}"),
             &format!("--revision={NAMESPACE}/{workload}"),
+            &format!("--overflow={overflow}"),
+            &format!("--overflow-ca={}", self.launcher.tls.secret.ca),
         ];
         let sidecar = self.launcher.proxy(ip, &args).await;
         self.cluster.set_pod_status(&path, &ip.to_string(), true).await;

@@ -23,6 +23,8 @@ pub struct Request {
     /// Endpoints that took no connection, before any of it was sent.
     pub refusals: Vec<(Ipv4Addr, Duration)>,
     pub sent: Option<Sent>,
+    /// The activators to which the pod that it was sent to had connections meanwhile, to overflow.
+    pub overflows_to: Vec<Ipv4Addr>,
     pub ending: Ending,
     pub ended: Duration,
 }
@@ -30,6 +32,7 @@ pub struct Request {
 #[derive(Clone, Copy, Debug)]
 pub struct Sent {
     pub to: Ipv4Addr,
+    pub is_tls: bool,
     pub at: Duration,
 }
 
@@ -88,10 +91,12 @@ pub fn fate(request: &Request, arrivals: &[Ipv4Addr], kills: &[Kill]) -> Result<
         sent.at < kill.ended + UNNOTICED && (kill.began..kill.ended + MAX_FAILURE).contains(&request.ended)
     });
     let may_be_unseen = arrivals.is_empty() && matches!(request.ending, Ending::UpstreamError(_));
+    let is_on_its_path = |activator| activator == sent.to || request.overflows_to.contains(&activator);
+    let may_pass_an_activator = is_activator(sent.to) || !request.overflows_to.is_empty();
     let excuse = |kill: &Kill| match kill.workload {
-        None => (kill.ip == sent.to).then_some(Fate::AtKilledActivator),
+        None => is_on_its_path(kill.ip).then_some(Fate::AtKilledActivator),
         Some(_) if kill.ip == sent.to || arrivals == [kill.ip] => Some(Fate::AtKilledPod),
-        Some(workload) => (may_be_unseen && workload == request.workload && is_activator(sent.to))
+        Some(workload) => (may_be_unseen && workload == request.workload && may_pass_an_activator)
             .then_some(Fate::OnItsWayToKilledPod),
     };
     meanwhile.filter_map(excuse).min().ok_or("failed, and was not in flight at a killed process")

@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 use crate::{
     client::{Client, Order, SharedH2c},
-    journal::Journal,
     payload::{MAX_BODY, Payload, Plan},
+    process::Launcher,
     run::Round,
     service::Services,
     workloads::STEADY,
@@ -29,7 +29,7 @@ static NEXT_ID: AtomicUsize = AtomicUsize::new(1);
 pub async fn offer(
     workload: &'static str,
     services: &Services,
-    journal: &Journal,
+    launcher: &Launcher<'_>,
     round: &Round,
     mut rng: Rng,
 ) {
@@ -38,7 +38,7 @@ pub async fn offer(
     let h2c = Vec::from_iter((0..most).map(|_| SharedH2c::default()));
     let keep_sending = async |index: usize, mut rng: Rng| {
         let h2c = &h2c[index / CLIENTS_PER_H2C_CONNECTION];
-        let mut client = Client { workload, services, journal, h2c, http1: None };
+        let mut client = Client { workload, services, launcher, h2c, http1: None };
         while !round.is_over() {
             if index < active.get() {
                 client.request(&order(&mut rng)).await;
@@ -82,6 +82,7 @@ fn order(rng: &mut Rng) -> Order {
     Order {
         plan: Plan { id: NEXT_ID.fetch_add(1, Relaxed), upload, work, answer },
         is_h2c,
+        connects_with_tls: rng.u8(..3) > 0,
         reconnects: rng.u32(..100) < if is_h2c { 2 } else { 20 },
         patience: (rng.u32(..100) < 5).then(|| Duration::from_millis(rng.u64(..800))),
     }

@@ -19,6 +19,7 @@ mod kubelet;
 mod ledger;
 mod load;
 mod namespaces;
+mod overflow;
 mod payload;
 mod process;
 mod report;
@@ -28,6 +29,7 @@ mod service;
 #[path = "../support/mod.rs"]
 #[allow(dead_code, reason = "each benchmark uses a part of it")]
 mod support;
+mod tls;
 mod trend;
 mod workloads;
 

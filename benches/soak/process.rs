@@ -8,6 +8,8 @@ use crate::{
     e2e::{self, Daemon, Scratch},
     journal::Journal,
     ledger::Kill,
+    overflow::OverflowService,
+    tls::Tls,
 };
 
 pub const REQUEST_PORT: u16 = 8012;
@@ -21,6 +23,8 @@ const GRACE_PERIOD: Duration = Duration::from_secs(55);
 pub struct Launcher<'a> {
     pub program: PathBuf,
     pub journal: &'a Journal,
+    pub tls: Tls,
+    pub overflow: OverflowService,
 }
 
 impl<'a> Launcher<'a> {
@@ -37,7 +41,8 @@ impl<'a> Launcher<'a> {
     /// Returns once it is ready. The first of `args` is `sidecar` or `activator`.
     pub async fn proxy(&self, ip: Ipv4Addr, args: &[&str]) -> Process<'a> {
         let mut command = self.command();
-        command.args(args).args(PROXY_TIMEOUTS);
+        // Plain connections take other code than those with TLS, so a run has both.
+        command.args(args).args(PROXY_TIMEOUTS).args(self.tls.secret.flags()).arg("--allow-plain");
         command.args([format!("--listen={ip}:{REQUEST_PORT}"), format!("--stats-listen={ip}:{STATS_PORT}")]);
         let proxy = self.adopt(format!("{}-{ip}", args[0]), Daemon::start(command, Scratch::new()).await);
         proxy.until_ready().await;

@@ -33,6 +33,13 @@ const REQUIRED: [&str; 13] = [
     BY_ACTIVATORS,
     DIRECT,
 ];
+/// Even the shortest run has had each of these.
+const ALWAYS_REQUIRED: [&str; 4] = [OVERFLOWED, OVER_TLS, PLAIN, RENEWED];
+/// An app's log is the proof, so this leaves out the requests that an activator gave back to the same pod.
+const OVERFLOWED: &str = "requests that overflowed to another pod";
+const OVER_TLS: &str = "requests sent over TLS";
+const PLAIN: &str = "requests sent without TLS";
+pub const RENEWED: &str = "renewed certificates that clients were shown";
 const BY_ACTIVATORS: &str = "requests sent to an activator";
 const DIRECT: &str = "requests sent straight to a pod";
 
@@ -77,20 +84,33 @@ impl<'a> Report<'a> {
             }
         }
         let count = |is_one: fn(&&Request) -> bool| requests.iter().filter(is_one).count();
+        let has_overflowed = |request: &&Request| {
+            let way = request.sent.zip(arrivals.get(&request.id));
+            way.is_some_and(|(sent, pods)| !ledger::is_activator(sent.to) && *pods != [sent.to])
+        };
         journal.counts.borrow_mut().extend([
             (BY_ACTIVATORS, count(|entry| entry.sent.is_some_and(|sent| ledger::is_activator(sent.to)))),
             (DIRECT, count(|entry| entry.sent.is_some_and(|sent| !ledger::is_activator(sent.to)))),
+            (OVERFLOWED, requests.iter().filter(has_overflowed).count()),
+            (OVER_TLS, count(|entry| entry.sent.is_some_and(|sent| sent.is_tls))),
+            (PLAIN, count(|entry| entry.sent.is_some_and(|sent| !sent.is_tls))),
             ("requests that first met a dead endpoint", count(|it| !it.refusals.is_empty())),
         ]);
     }
 
     fn story(&self, request: &Request, arrivals: &[Ipv4Addr], why: &str) -> String {
-        let Request { id, workload, kind, began, refusals, sent, ending, ended } = request;
+        let Request { id, workload, kind, began, refusals, sent, overflows_to, ending, ended } = request;
         let mut steps = self.journal.events.borrow().clone();
         steps.retain(|(at, _)| (began.saturating_sub(BACKGROUND)..=*ended).contains(at));
         steps.push((*began, "> it began".to_owned()));
         steps.extend(refusals.iter().map(|(ip, at)| (*at, format!("> {ip} took no connection"))));
-        steps.extend(sent.map(|sent| (sent.at, format!("> it was sent to {}", sent.to))));
+        steps.extend(sent.map(|sent| {
+            (
+                sent.at,
+                format!("> it was sent to {}, {}", sent.to, if sent.is_tls { "over TLS" } else { "plain" }),
+            )
+        }));
+        steps.push((*ended, format!("> it may have overflowed to {overflows_to:?}")));
         let last = match ending {
             Ending::Whole => "> it was answered whole".to_owned(),
             Ending::Abandoned => "> its client gave up".to_owned(),
@@ -110,11 +130,11 @@ impl<'a> Report<'a> {
                 .iter()
                 .for_each(|growth| self.journal.breach(format!("{name}: {growth}")));
         }
-        if self.readings.values().all(|it| it.len() >= MIN_RESTS) {
-            let counts = self.journal.counts.borrow();
-            let missing = REQUIRED.iter().filter(|kind| counts.get(*kind).is_none_or(|count| *count == 0));
-            missing.for_each(|kind| self.journal.breach(format!("the run had no {kind}")));
-        }
+        let is_long = self.readings.values().all(|it| it.len() >= MIN_RESTS);
+        let (counts, required) =
+            (self.journal.counts.borrow(), REQUIRED.iter().filter(|_| is_long).chain(&ALWAYS_REQUIRED));
+        let missing = required.filter(|kind| counts.get(*kind).is_none_or(|count| *count == 0));
+        missing.for_each(|kind| self.journal.breach(format!("the run had no {kind}")));
     }
 
     pub fn print(&self) {

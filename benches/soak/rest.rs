@@ -1,10 +1,14 @@
 //! What a long-lived process holds when all is quiet.
 
-use std::{fs, time::Duration};
+use std::{fs, net::SocketAddr, time::Duration};
 
 use tokio::time::sleep;
 
-use crate::{journal::Journal, process::Process, trend::Reading};
+use crate::{
+    process::{Launcher, Process},
+    tls::Tls,
+    trend::Reading,
+};
 
 /// A proxy closes its unused connections within 2 s.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -15,16 +19,15 @@ const COUNTS: u32 = 10;
 pub struct Probe {
     pub name: String,
     pid: u32,
-    url: String,
+    address: SocketAddr,
 }
 
 impl Probe {
     pub fn of(process: &Process) -> Self {
-        let url = format!("http://{}/metrics", process.running.address());
-        Self { name: process.name.clone(), pid: process.running.id(), url }
+        Self { name: process.name.clone(), pid: process.running.id(), address: process.running.address() }
     }
 
-    pub async fn read(&self, journal: &Journal) -> Reading {
+    pub async fn read(&self, Launcher { journal, tls, .. }: &Launcher<'_>) -> Reading {
         sleep(SETTLING).await;
         let mut descriptors = usize::MAX;
         for _ in 0..COUNTS {
@@ -32,7 +35,7 @@ impl Probe {
             sleep(Duration::from_millis(100)).await;
         }
         let metrics_text = self
-            .metrics_text()
+            .metrics_text(tls)
             .await
             .unwrap_or_else(|error| panic!("{} gives no metrics: {error}", self.name));
         let samples =
@@ -48,10 +51,12 @@ impl Probe {
         Reading { memory_kib: self.memory_kib(), descriptors, series }
     }
 
-    async fn metrics_text(&self) -> reqwest::Result<String> {
+    async fn metrics_text(&self, tls: &Tls) -> reqwest::Result<String> {
+        let ca = reqwest::Certificate::from_pem(&fs::read(&tls.secret.ca).unwrap())?;
         let client =
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(30));
-        client.build()?.get(&self.url).send().await?.error_for_status()?.text().await
+            reqwest::Client::builder().no_proxy().tls_certs_only([ca]).resolve("localhost", self.address);
+        let request = client.build()?.get(format!("https://localhost:{}/metrics", self.address.port()));
+        request.timeout(Duration::from_secs(30)).send().await?.error_for_status()?.text().await
     }
 
     fn memory_kib(&self) -> u64 {

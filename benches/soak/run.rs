@@ -23,10 +23,12 @@ use crate::{
     journal::Journal,
     kubelet::Kubelet,
     load,
+    overflow::OverflowService,
     process::Launcher,
-    report::Report,
+    report::{RENEWED, Report},
     rest::Probe,
     service::Services,
+    tls::Tls,
     trend::Reading,
     workloads::{self, STEADY, WAKING, WORKLOADS},
 };
@@ -61,7 +63,9 @@ pub async fn soak(options: &Options) -> Result<bool> {
     let (seed, logs) = (options.seed.unwrap_or_else(|| fastrand::u64(..)), tempfile::tempdir()?);
     println!("seed {seed}; logs in {}", logs.path().display());
     let journal = Journal::new(logs.path())?;
-    let (launcher, mut report) = (Launcher { program, journal: &journal }, Report::new(&journal));
+    let launcher =
+        Launcher { program, journal: &journal, tls: Tls::new(), overflow: OverflowService::default() };
+    let mut report = Report::new(&journal);
     let length = Duration::from_secs(options.minutes * 60);
     let run = AssertUnwindSafe(run(&launcher, &mut report, length, Rng::with_seed(seed))).catch_unwind();
     // The first process of a namespace gets only the signals that it asks for.
@@ -102,15 +106,16 @@ async fn run(launcher: &Launcher<'_>, report: &mut Report<'_>, length: Duration,
         while Instant::now() < ends {
             let round = Round { ends: Instant::now() + ROUND };
             tokio::join!(
-                load::offer(STEADY, &services, journal, &round, rng.fork()),
-                load::offer(WAKING, &services, journal, &round, rng.fork()),
+                load::offer(STEADY, &services, launcher, &round, rng.fork()),
+                load::offer(WAKING, &services, launcher, &round, rng.fork()),
                 kubelet.inject_faults(&round, rng.fork()),
                 activators.inject_faults(&round, rng.fork()),
                 daemons.inject_faults(&round, rng.fork()),
                 daemons.reload(&round, rng.fork()),
+                launcher.tls.renew(journal, &round, rng.fork()),
             );
             settle(&kubelet, &services).await;
-            let readings = join_all(probes.iter().map(async |it| (it.name.clone(), it.read(journal).await)));
+            let readings = join_all(probes.iter().map(async |it| (it.name.clone(), it.read(launcher).await)));
             report.rest(readings.await);
         }
         let at_zero = cluster.writes().into_iter().filter(|write| {
@@ -119,6 +124,7 @@ async fn run(launcher: &Launcher<'_>, report: &mut Report<'_>, length: Duration,
                 && write.body["spec"]["replicas"].is_null()
         });
         journal.counts.borrow_mut().insert("scalings to zero", at_zero.count());
+        journal.counts.borrow_mut().insert(RENEWED, launcher.tls.shown().saturating_sub(1));
         let reloads = daemons.long_lived.running.page().await.reloads("ok");
         journal.counts.borrow_mut().insert("reloads by the long-lived daemon", reloads as usize);
     };

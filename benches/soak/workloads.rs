@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub const NAMESPACE: &str = "shop";
-/// A StatefulSet, because a scale-down never takes its first pod.
+/// A StatefulSet, because a scale-down never takes its first pod. It is scraped over TLS.
 pub const STEADY: &str = "steady";
 pub const STEADY_MIN_SCALE: usize = 2;
 /// A Deployment that goes to zero.
@@ -33,6 +33,7 @@ pub async fn install(cluster: &Cluster) {
     cluster.create_namespace(NAMESPACE).await;
     let mut steady = workload("StatefulSet", STEADY, STEADY_MIN_SCALE);
     steady["spec"]["podManagementPolicy"] = "Parallel".into();
+    steady["spec"]["template"]["metadata"]["annotations"] = json!({"burstscale/scheme": "https"});
     for object in [service(STEADY), service(WAKING), steady, workload("Deployment", WAKING, 0)] {
         cluster.apply(&object).await;
     }

@@ -17,8 +17,18 @@ const OTHER_POD: Ipv4Addr = Ipv4Addr::new(10, 244, 1, 2);
 /// Under way from second 10 to second 20.
 fn request(to: Ipv4Addr, ending: Ending) -> Request {
     let (began, ended) = (Duration::from_secs(10), Duration::from_secs(20));
-    let (kind, sent) = (String::new(), Some(Sent { to, at: began }));
-    Request { id: 1, workload: "web", kind, began, refusals: vec![], sent, ending, ended }
+    let (kind, sent) = (String::new(), Some(Sent { to, is_tls: false, at: began }));
+    Request {
+        id: 1,
+        workload: "web",
+        kind,
+        began,
+        refusals: vec![],
+        sent,
+        overflows_to: vec![],
+        ending,
+        ended,
+    }
 }
 
 fn kill(ip: Ipv4Addr, second: u64) -> [Kill; 1] {
@@ -49,7 +59,7 @@ fn a_failure_is_excused_only_by_a_kill_on_its_own_path_that_it_soon_follows() {
     assert_eq!(fate(&cut, &[POD], &kill(OTHER_POD, 19)), None);
     assert_eq!(fate(&cut, &[POD], &kill(POD, 21)), None, "it had failed before");
     assert_eq!(fate(&cut, &[POD], &kill(POD, 11)), None, "it hung");
-    let late = Request { sent: Some(Sent { to: ACTIVATOR, at: cut.ended }), ..cut };
+    let late = Request { sent: Some(Sent { to: ACTIVATOR, is_tls: false, at: cut.ended }), ..cut };
     assert_eq!(fate(&late, &[POD], &kill(POD, 19)), None, "it was sent afterwards");
     assert_eq!(fate(&request(POD, Ending::Wrong(String::new())), &[POD], &kill(POD, 19)), None);
 }
@@ -62,6 +72,17 @@ fn a_request_that_no_app_saw_is_excused_only_if_an_activator_lost_it_at_a_pod_of
     assert_eq!(fate(&lost(ACTIVATOR), &[OTHER_POD], &kill(POD, 19)), None);
     assert_eq!(fate(&Request { workload: "api", ..lost(ACTIVATOR) }, &[], &kill(POD, 19)), None);
     assert_eq!(fate(&request(ACTIVATOR, Ending::Cut(String::new())), &[], &kill(POD, 19)), None);
+}
+
+#[test]
+fn a_kill_beyond_a_pod_excuses_its_request_only_if_the_pod_was_overflowing() {
+    let direct = request(POD, Ending::UpstreamError(String::new()));
+    assert_eq!(fate(&direct, &[], &kill(ACTIVATOR, 19)), None);
+    let overflowing = Request { overflows_to: vec![ACTIVATOR], ..direct };
+    assert_eq!(fate(&overflowing, &[], &kill(ACTIVATOR, 19)), Some(Fate::AtKilledActivator));
+    assert_eq!(fate(&overflowing, &[], &kill(OTHER_POD, 19)), Some(Fate::OnItsWayToKilledPod));
+    assert_eq!(fate(&overflowing, &[POD], &kill(OTHER_POD, 19)), None);
+    assert_eq!(fate(&overflowing, &[], &[]), None);
 }
 
 #[test]
