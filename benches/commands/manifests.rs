@@ -60,7 +60,7 @@ pub fn measure(runner: &Runner, sizes: &[usize], with_kubectl: bool) -> Result<(
 
 /// `inject` reads everything before it misses a Deployment.
 fn reading(runner: &Runner, file: &str) -> Result<Duration> {
-    fs::write(runner.path("daemon.yaml"), "prometheus: [{name: main, url: 'http://127.0.0.1:9090'}]")?;
+    fs::write(runner.path("daemon.yaml"), "prometheus: [{url: 'http://127.0.0.1:9090'}]")?;
     let args = format!("inject --remove --deployment absent {file}");
     runner.time_of(&runner.program, &args, Some("the input has no Deployment"))
 }

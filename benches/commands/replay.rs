@@ -59,6 +59,7 @@ fn record(revisions: usize, seconds: usize) -> Result<(Vec<u8>, String)> {
     let trace = Trace::from_iter((0..600).map(level).map(|level: f64| (level, (level * 4.0).round())));
     let revision = |_| Revision::new(Traffic::Trace(trace.clone(), rng.usize(..trace.len())), rng);
     let (mut fleet, mut text) = (Vec::from_iter((0..revisions).map(revision)), Vec::new());
+    fleet.iter_mut().for_each(|revision| revision.is_behind_our_proxies = true);
     writeln!(
         text,
         r#"{{"event":"start","version":1,"run":"0123456789abcdef","rounded":false,"t":{START}}}"#
