@@ -26,6 +26,8 @@ use crate::{
 };
 
 const MAX_LISTING: Duration = Duration::from_secs(300);
+/// One listed revision in this many has the goal policy, and so stores what it learns.
+const GOAL_EVERY: usize = 10;
 
 /// One process, or one for each shard. Its figures are their sum.
 pub struct Daemon {
@@ -58,6 +60,13 @@ impl Daemon {
         Self::run([Core::Measured.command(program)?], &config(fleet, at_zero)?)
     }
 
+    /// Starts the daemon with the given config, and `roots` in place of the system's.
+    pub fn with_config(program: &Path, config: &str, roots: &Path) -> Result<Self> {
+        let mut command = Core::Measured.command(program)?;
+        command.env("SSL_CERT_FILE", roots);
+        Self::run([command], config)
+    }
+
     /// Starts the daemon on every core.
     pub fn with_workers(program: &Path, fleet: &Fleet, workers: usize) -> Result<Self> {
         Self::run([Command::new(program)], &format!("workers: {workers}\n{}", config(fleet, 0)?))
@@ -67,8 +76,7 @@ impl Daemon {
     pub fn discovering(program: &Path, cluster: &Cluster) -> Result<Self> {
         let mut command = Core::Measured.command(program)?;
         command.env("KUBECONFIG", cluster.kubeconfig()).env_remove("HTTPS_PROXY").env_remove("https_proxy");
-        let (daemon, start) =
-            (Self::run([command], "listen: 127.0.0.1:0\nkubernetes: {knative: true}\n")?, Instant::now());
+        let (daemon, start) = (Self::run([command], "kubernetes: {knative: true}\n")?, Instant::now());
         while daemon.get("/readyz").is_err() {
             ensure!(start.elapsed() < MAX_LISTING, "the daemon has not listed the cluster");
             thread::sleep(Duration::from_millis(100));
@@ -79,7 +87,8 @@ impl Daemon {
     fn run(commands: impl IntoIterator<Item = Command>, config: &str) -> Result<Self> {
         let config_dir = tempfile::tempdir()?;
         let path = config_dir.path().join("fleet.yaml");
-        fs::write(&path, config)?;
+        let state_dir = config_dir.path().join("state");
+        fs::write(&path, format!("listen: 127.0.0.1:0\nstate-dir: {}\n{config}", state_dir.display()))?;
         let start = |mut command: Command| {
             let (guard, address) = spawn_listening(command.args(["run", "--config"]).arg(&path))?;
             Ok(Shard { guard, url: format!("http://{address}") })
@@ -107,20 +116,28 @@ impl Daemon {
 
     /// CPU time to the nanosecond, but only of the threads that are there now.
     pub fn run_time(&self) -> Result<Duration> {
+        self.run_time_of(|_| true)
+    }
+
+    /// The same for the threads that neither scrape nor decide.
+    pub fn serving_time(&self) -> Result<Duration> {
+        self.run_time_of(|name| name != "scrape")
+    }
+
+    fn run_time_of(&self, counts: fn(&str) -> bool) -> Result<Duration> {
         let mut nanos = 0;
         for pid in self.pids() {
             for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-                let stat = fs::read_to_string(thread?.path().join("schedstat"))?;
-                nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+                let thread = thread?.path();
+                let read = |file| fs::read_to_string(thread.join(file));
+                if let (Ok(name), Ok(stat)) = (read("comm"), read("schedstat"))
+                    && counts(name.trim_end())
+                {
+                    nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+                }
             }
         }
         Ok(Duration::from_nanos(nanos))
-    }
-
-    /// The CPU time of every thread but those that scrape and decide.
-    pub fn serving_cpu_time(&self) -> Result<Duration> {
-        let serving = |pid| Ok(usage::cpu_time(pid)?.saturating_sub(usage::thread_cpu_time(pid, "scrape")?));
-        self.pids().map(serving).sum()
     }
 
     pub fn memory(&self) -> Result<Memory> {
@@ -131,11 +148,20 @@ impl Daemon {
         })
     }
 
-    /// Reads `/metrics` in the given content encoding, as cheaply as it can, and gives its size.
-    pub fn fetch_and_drop(&self, encoding: &str) -> Result<usize> {
+    /// Runs `status` against each shard, and gives the size of what it prints.
+    pub fn status(&self, program: &Path) -> Result<usize> {
+        let printed = |shard: &Shard| {
+            let output = Core::Others.command(program)?.args(["status", "--daemon", &shard.url]).output()?;
+            ensure!(!output.stdout.is_empty(), "status: {}", String::from_utf8_lossy(&output.stderr));
+            Ok(output.stdout.len())
+        };
+        self.shards.iter().map(printed).sum()
+    }
+
+    /// Reads `path` in the given content encoding, as cheaply as it can, and gives its size.
+    pub fn fetch_and_drop(&self, path: &str, encoding: &str) -> Result<usize> {
         let sizes = try_join_all(self.shards.iter().map(async |shard| {
-            let request =
-                self.client.get(format!("{}/metrics", shard.url)).header("accept-encoding", encoding);
+            let request = self.client.get(format!("{}{path}", shard.url)).header("accept-encoding", encoding);
             let (mut response, mut size) = (request.send().await?.error_for_status()?, 0);
             while let Some(chunk) = response.chunk().await? {
                 size += chunk.len();
@@ -162,12 +188,15 @@ impl Daemon {
 }
 
 fn config(fleet: &Fleet, at_zero: usize) -> Result<String> {
-    let mut yaml = String::from("listen: 127.0.0.1:0\nrevisions:\n");
+    let mut yaml = String::from("revisions:\n");
     for (revision, pods) in fleet.revisions().enumerate() {
         let endpoints = serde_json::to_string(pods)?;
         writeln!(yaml, "  - name: app-{revision:05}")?;
         writeln!(yaml, "    endpoints: {endpoints}")?;
         yaml.push_str(fleet.served.keys());
+        if revision % GOAL_EVERY == 0 {
+            yaml.push_str("    annotations: {burstscale/policy: goal}\n");
+        }
     }
     for revision in 0..at_zero {
         writeln!(yaml, "  - name: idle-{revision:05}")?;
@@ -222,13 +251,18 @@ impl Page {
         self.series("desired_pods").filter(|(_, pods)| *pods == 0.0).count()
     }
 
-    /// The relative error of each revision's stable load, against what its pods report.
-    pub fn load_errors(&self, fleet: &Fleet) -> Vec<f64> {
+    /// The relative error of each revision's `metric`, against the peak load that its pods report.
+    pub fn load_errors(&self, metric: &str, fleet: &Fleet) -> Vec<f64> {
         let error = |(labels, load): (&str, f64)| {
             let (_, name) = labels.split_once(r#"revision="app-"#)?;
             let revision = name.split_once('"')?.0.parse().ok()?;
-            Some(load / fleet.load(revision) - 1.0)
+            Some(load / fleet.peak_load(revision) - 1.0)
         };
-        self.series("stable_load").filter_map(error).collect()
+        self.series(metric).filter_map(error).collect()
     }
+}
+
+/// How many of the errors are none. The daemon rounds averages to six decimals.
+pub fn count_right(errors: &[f64]) -> usize {
+    errors.iter().filter(|error| error.abs() < 1e-6).count()
 }

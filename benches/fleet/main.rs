@@ -14,6 +14,7 @@ mod report;
 #[path = "../support/mod.rs"]
 mod support;
 mod text;
+mod ways;
 mod zero;
 
 use std::{num::NonZeroUsize, path::PathBuf};
@@ -48,7 +49,7 @@ struct Options {
     #[arg(long, default_value_t = 100_000)]
     page_bytes: usize,
     /// Length of the measured interval
-    #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(2..=86_400))]
+    #[arg(long, default_value_t = 20, value_parser = value_parser!(u64).range(4..=86_400))]
     seconds: u64,
     /// Run the baseline before and after the daemon, when the machine cannot carry both at once
     #[arg(long)]
@@ -67,6 +68,8 @@ struct Options {
 enum Measure {
     /// Queue-proxies, at each size
     Fleet,
+    /// Scrapes by host name and over TLS, and queries, against scrapes by address, at each size
+    Ways,
     /// Nine revisions at zero for each of the first fleet
     Zero,
     /// Model servers' pages, with three wanted metrics
@@ -87,6 +90,9 @@ fn main() -> Result<()> {
     if !support::is_cargo_bench() {
         return Ok(());
     }
+    // reqwest wants a TLS provider even for plain HTTP. This fails only if there is one already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, as the daemon does")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let options = Options::parse();
     match options.role {
         Some(Role::Mock) => mock::serve(),
@@ -96,14 +102,17 @@ fn main() -> Result<()> {
 }
 
 fn compare(options: &Options) -> Result<()> {
-    // reqwest wants a TLS provider even for plain HTTP. This fails only if there is one already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange; no TLS is spoken here")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let first = options.revisions[0].get();
     for measure in &options.measure {
         let columns = match measure {
             Measure::Fleet => {
                 fleets(options)?;
+                continue;
+            }
+            Measure::Ways => {
+                for revisions in &options.revisions {
+                    println!("{}\n", report::lay_out(ways::compare(options, revisions.get())?));
+                }
                 continue;
             }
             Measure::Zero => {

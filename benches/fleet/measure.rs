@@ -11,7 +11,7 @@ use crate::{
     Options,
     baseline::{Baseline, Work},
     cluster::Cluster,
-    daemon::{Daemon, Page},
+    daemon::{Daemon, count_right},
     mock::{Fleet, Served},
     support::usage::{self, Memory},
 };
@@ -19,8 +19,9 @@ use crate::{
 /// Long enough for every connection to open and every revision to be decided.
 pub const WARM_UP: Duration = Duration::from_secs(6);
 
-/// How often `/metrics` is fetched, a second apart. One response can cost less than the kernel reports.
-const PAGES: u32 = 10;
+/// How often each answer is asked for, and the pause before each time.
+const ASKS: u32 = 5;
+const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Figures {
     pub revisions: usize,
@@ -54,23 +55,24 @@ pub struct DaemonFigures {
     pub memory: Memory,
 }
 
-pub struct PageCost {
+/// The medians for one of the daemon's answers.
+pub struct AnswerCost {
     pub bytes: usize,
     pub cpu: Duration,
-    /// Scrapes that failed and seconds that were skipped, while the responses were served.
-    pub lost: f64,
-    pub lateness: Duration,
-    /// The median, from the request to the last byte.
+    /// From the request to the last byte.
     pub wait: Duration,
 }
 
-pub struct Pages {
-    pub plain: PageCost,
-    pub gzip: PageCost,
+pub struct Answers {
+    /// The first is `/metrics` without gzip, which the others are compared with.
+    pub costs: Vec<(&'static str, AnswerCost)>,
+    /// Scrapes that failed and seconds that were skipped, while the answers were served.
+    pub lost: f64,
+    pub lateness: Duration,
     pub peak_mib: f64,
 }
 
-pub fn run(options: &Options, revisions: usize, shards: usize) -> Result<(Figures, Pages)> {
+pub fn run(options: &Options, revisions: usize, shards: usize) -> Result<(Figures, Answers)> {
     let interval = Duration::from_secs(options.seconds);
     let fleet = Fleet::start(revisions, options.pods, Served::Stats)?;
     let mut work = Work::default();
@@ -88,11 +90,7 @@ pub fn run(options: &Options, revisions: usize, shards: usize) -> Result<(Figure
     if let Some((baseline, mark)) = beside.as_mut().zip(mark) {
         baseline.add_since(mark, &mut work)?;
     }
-    let pages = Pages {
-        plain: page_cost(&daemon, "identity")?,
-        gzip: page_cost(&daemon, "gzip")?,
-        peak_mib: daemon.memory()?.peak_mib,
-    };
+    let answers = answers(options, &daemon)?;
     drop(daemon);
 
     if options.in_turn {
@@ -110,7 +108,7 @@ pub fn run(options: &Options, revisions: usize, shards: usize) -> Result<(Figure
         baseline: work,
         baseline_resident_mib,
     };
-    Ok((figures, pages))
+    Ok((figures, answers))
 }
 
 fn discover(options: &Options, fleet: &Fleet, interval: Duration) -> Result<Discovered> {
@@ -144,7 +142,7 @@ pub fn watch(daemon: &Daemon, fleet: &Fleet, interval: Duration) -> Result<Daemo
     let fleet_cores = (fleet_cpu()? - fleet_cpu_before).div_duration_f64(start.elapsed());
     let last = daemon.page()?;
 
-    let errors = last.load_errors(fleet);
+    let errors = last.load_errors("peak_concurrency", fleet);
     let worst = errors.iter().max_by(|a, b| a.abs().total_cmp(&b.abs()));
     Ok(DaemonFigures {
         elapsed: last.asked_at - first.asked_at,
@@ -153,8 +151,7 @@ pub fn watch(daemon: &Daemon, fleet: &Fleet, interval: Duration) -> Result<Daemo
         skipped_seconds: last.skipped_seconds()? - first.skipped_seconds()?,
         lateness: last.lateness_since(&first)?,
         stale_revisions: last.sum("stale")?,
-        // The daemon rounds averages to six decimals.
-        right_loads: errors.iter().filter(|error| error.abs() < 1e-6).count(),
+        right_loads: count_right(&errors),
         worst_load_error: worst.copied().unwrap_or(f64::NAN),
         cores,
         fleet_cores,
@@ -162,19 +159,36 @@ pub fn watch(daemon: &Daemon, fleet: &Fleet, interval: Duration) -> Result<Daemo
     })
 }
 
-fn page_cost(daemon: &Daemon, encoding: &str) -> Result<PageCost> {
-    let lost = |page: &Page| anyhow::Ok(page.failed_scrapes()? + page.skipped_seconds()?);
-    let (first, cpu_before) = (daemon.page()?, daemon.serving_cpu_time()?);
-    let (mut bytes, mut waits) = (0, Vec::new());
-    for _ in 0..PAGES {
-        thread::sleep(Duration::from_secs(1));
-        let asked_at = Instant::now();
-        bytes = daemon.fetch_and_drop(encoding)?;
-        waits.push(asked_at.elapsed());
-    }
-    waits.sort();
-    let cpu = daemon.serving_cpu_time()?.saturating_sub(cpu_before) / PAGES;
+fn answers(options: &Options, daemon: &Daemon) -> Result<Answers> {
+    let fetch = |path, encoding| answer_cost(daemon, || daemon.fetch_and_drop(path, encoding));
+    let first = daemon.page()?;
+    let costs = vec![
+        ("/metrics", fetch("/metrics", "identity")?),
+        ("/metrics with gzip", fetch("/metrics", "gzip")?),
+        ("the API's whole list", fetch("/api/v1/revisions", "identity")?),
+        ("the web UI's list", fetch("/api/v1/revisions?order=urgency&limit=20", "gzip")?),
+        ("status", answer_cost(daemon, || daemon.status(&options.daemon))?),
+    ];
     let last = daemon.page()?;
-    let (lost, lateness) = (lost(&last)? - lost(&first)?, last.lateness_since(&first)?);
-    Ok(PageCost { bytes, cpu, lost, lateness, wait: waits[waits.len() / 2] })
+    let [before, after] =
+        [&first, &last].map(|page| anyhow::Ok(page.failed_scrapes()? + page.skipped_seconds()?));
+    let (lateness, peak_mib) = (last.lateness_since(&first)?, daemon.memory()?.peak_mib);
+    Ok(Answers { costs, lost: after? - before?, lateness, peak_mib })
+}
+
+/// `ask` gives the answer's size.
+fn answer_cost(daemon: &Daemon, ask: impl Fn() -> Result<usize>) -> Result<AnswerCost> {
+    let (mut bytes, mut cpus, mut waits) = (0, Vec::new(), Vec::new());
+    for _ in 0..ASKS {
+        thread::sleep(PAUSE);
+        let (cpu_before, asked_at) = (daemon.serving_time()?, Instant::now());
+        bytes = ask()?;
+        waits.push(asked_at.elapsed());
+        cpus.push(daemon.serving_time()?.saturating_sub(cpu_before));
+    }
+    let [cpu, wait] = [cpus, waits].map(|mut times| {
+        times.sort();
+        times[times.len() / 2]
+    });
+    Ok(AnswerCost { bytes, cpu, wait })
 }

@@ -2,16 +2,16 @@
 
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 
-use crate::measure::{Discovered, Figures, PageCost, Pages};
+use crate::measure::{AnswerCost, Answers, Discovered, Figures};
 
 pub type Column = Vec<(&'static str, String)>;
 
-pub fn table(runs: &[(Figures, Pages)]) -> Table {
+pub fn table(runs: &[(Figures, Answers)]) -> Table {
     let title = |figures: &Figures| match figures.shards {
         1 => figures.revisions.to_string(),
         shards => format!("{} in {shards} shards", figures.revisions),
     };
-    lay_out(runs.iter().map(|(figures, pages)| (title(figures), column(figures, pages))))
+    lay_out(runs.iter().map(|(figures, answers)| (title(figures), column(figures, answers))))
 }
 
 fn mib(size: f64) -> String {
@@ -34,15 +34,15 @@ pub fn lay_out(columns: impl IntoIterator<Item = (String, Column)>) -> Table {
     table
 }
 
-fn column(figures: &Figures, pages: &Pages) -> Column {
+fn column(figures: &Figures, answers: &Answers) -> Column {
     let Figures { daemon, baseline, .. } = figures;
     let made = |scrapes: f64, seconds: f64| {
         let due = figures.due_per_second * seconds;
         format!("{scrapes:.0} / {due:.0} ({:.1}%)", 100.0 * scrapes / due)
     };
-    let page = |cost: &PageCost| {
-        let millis = cost.cpu.as_secs_f64() * 1e3;
-        format!("{} KiB, {millis:.1} ms, {:.1?}", cost.bytes / 1024, cost.wait)
+    let answer = |(label, AnswerCost { bytes, cpu, wait }): &(&'static str, AnswerCost)| {
+        let ratio = cpu.div_duration_f64(answers.costs[0].1.cpu);
+        (*label, format!("{} KiB, {cpu:.1?} of CPU ({ratio:.2}), in {wait:.1?}", bytes / 1024))
     };
     let micros = |cost: f64| format!("{:.1} µs", cost * 1e6);
 
@@ -63,18 +63,19 @@ fn column(figures: &Figures, pages: &Pages) -> Column {
         ("ratio to the bare socket", format!("{:.2}", cost / floor)),
         ("cores used", format!("{:.3}", daemon.cores)),
         ("resident memory", mib(daemon.memory.resident_mib)),
-        ("peak memory", mib(pages.peak_mib)),
-        ("/metrics: size, CPU, wait", page(&pages.plain)),
-        ("/metrics with gzip", page(&pages.gzip)),
-        ("failed or skipped meanwhile", (pages.plain.lost + pages.gzip.lost).to_string()),
         ("mean lateness", format!("{:.1?}", daemon.lateness)),
-        ("the same with a page a second", format!("{:.1?}", pages.plain.lateness)),
         ("bare socket: made / due", floor_made),
         ("bare socket: CPU per scrape", micros(floor)),
         ("bare socket: cores", format!("{:.3}", baseline.cpu.div_duration_f64(baseline.elapsed))),
         ("bare socket: memory", mib(figures.baseline_resident_mib)),
         ("mock fleet: cores", format!("{:.3}", daemon.fleet_cores)),
     ];
+    column.extend(answers.costs.iter().map(answer));
+    column.extend([
+        ("failed or skipped meanwhile", answers.lost.to_string()),
+        ("mean lateness meanwhile", format!("{:.1?}", answers.lateness)),
+        ("peak memory", mib(answers.peak_mib)),
+    ]);
     if let Some(Discovered { daemon: found, pod_bytes }) = &figures.discovered {
         column.extend([
             ("Kubernetes: a pod as served", format!("{:.1} KB", *pod_bytes as f64 / 1e3)),

@@ -12,15 +12,6 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     cpu_time_in(&read(pid, "stat")?)
 }
 
-/// The CPU time of the threads with this name.
-pub fn thread_cpu_time(pid: u32, name: &str) -> Result<Duration> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
-    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
-    let named = format!("({name})");
-    let times = stats.filter(|stat| stat.contains(&named)).map(|stat| cpu_time_in(&stat));
-    times.reduce(|sum, time| Ok(sum? + time?)).with_context(|| format!("no thread {named}"))?
-}
-
 fn cpu_time_in(stat: &str) -> Result<Duration> {
     // The command name may hold spaces and brackets, so fields are counted from its end.
     let (_, fields) = stat.rsplit_once(')').context("no command name in stat")?;
