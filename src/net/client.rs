@@ -1,6 +1,6 @@
 //! `reqwest`, set up to talk to the one server that it is pointed at.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use rustls_platform_verifier::BuilderVerifierExt;
@@ -13,15 +13,18 @@ fn tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
 }
 
 pub fn builder_for(url: &Url) -> Result<reqwest::ClientBuilder, rustls::Error> {
-    static TRUSTING_THE_SYSTEM: OnceLock<Result<ClientConfig, rustls::Error>> = OnceLock::new();
     // Roots are loaded only for https, so that plain HTTP works on a machine that has none.
     if url.scheme() != "https" {
         return builder_trusting(RootCertStore::empty());
     }
-    TRUSTING_THE_SYSTEM
-        .get_or_init(|| Ok(tls()?.with_platform_verifier()?.with_no_client_auth()))
-        .clone()
-        .map(builder)
+    Ok(builder(ClientConfig::clone(trusting_the_system()?)))
+}
+
+/// The system's roots are read once.
+pub fn trusting_the_system() -> Result<&'static Arc<ClientConfig>, rustls::Error> {
+    static CONFIG: OnceLock<Result<Arc<ClientConfig>, rustls::Error>> = OnceLock::new();
+    let load = || Ok(Arc::new(tls()?.with_platform_verifier()?.with_no_client_auth()));
+    CONFIG.get_or_init(load).as_ref().map_err(Clone::clone)
 }
 
 /// A client that trusts `roots` in place of the system's.

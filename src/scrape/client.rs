@@ -6,23 +6,25 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, USER_AGENT};
-use http::{HeaderValue, Request, Response};
-use tokio::net::{TcpSocket, TcpStream};
+use futures_util::FutureExt;
+use http::header::{ACCEPT, CONNECTION, HOST, USER_AGENT};
+use http::{HeaderValue, Request};
+use tokio::io::AsyncReadExt;
 
 use super::fd_budget::{Claim, FdBudget};
+use super::names::Names;
 use super::response::{self, ScrapeError, ScrapeRequest};
 use super::signals::UsageBoard;
 use super::telemetry::Telemetry;
-use super::{exchange, one_off, secure};
+use super::{connect, exchange, one_off};
 use crate::autoscaler::sample::{Failure, PodLoad, Reason};
 use crate::config::PrometheusServers;
 use crate::net::errors::failure;
 use crate::net::reloadable::Reloadable;
 use crate::net::secrets::Secrets;
-use crate::net::tls::Connector;
+use crate::net::tls::{Connector, Terms};
 use crate::net::tokens::Tokens;
-use crate::net::{client, socket};
+use crate::net::{Transport, client, socket};
 use crate::protocol::stats::{self, Stat};
 use crate::revision::{Endpoint, Spec};
 
@@ -37,11 +39,9 @@ pub fn timed_out(spec: &Spec) -> Failure {
 /// A pod's own connection, which closes when the pod is dropped.
 #[derive(Default)]
 pub struct Connection {
-    socket: Option<TcpStream>,
-    /// The connection for https by `pod-tls`.
-    secure: Option<Box<secure::TlsConnection>>,
-    /// The client for host names and other https, with a pool of one connection.
-    pool: Option<reqwest::Client>,
+    stream: Option<Transport>,
+    /// What `pod-tls` was when `stream` was opened, if that verified it.
+    terms: Option<Box<Terms>>,
     claim: Option<Claim>,
     /// Where a redirect led, for as long as that endpoint answers.
     moved_to: Option<Box<Endpoint>>,
@@ -75,6 +75,7 @@ pub struct Client {
     pub tokens: ArcSwap<ScrapeTokens>,
     pub usage: UsageBoard,
     pub(super) budget: FdBudget,
+    names: Names,
 }
 
 impl Client {
@@ -86,6 +87,7 @@ impl Client {
             tokens: ArcSwap::default(),
             usage: UsageBoard::default(),
             budget: FdBudget::new(open_file_limit),
+            names: Names::default(),
         }
     }
 
@@ -110,32 +112,12 @@ impl Client {
         let load = loop {
             let endpoint = moved_to.as_deref().unwrap_or(endpoint);
             let read = match endpoint.address().filter(|_| !endpoint.is_https()) {
-                Some(address) if !keeps && connection.socket.is_none() => {
+                Some(address) if !keeps && connection.stream.is_none() => {
                     let scraped = one_off::scrape(address, endpoint, wanted).await;
                     could_keep = scraped.could_keep;
                     scraped.load
                 }
-                Some(address) => {
-                    connection.socket.take_if(|socket| !is_quiet(socket));
-                    let request = exchange::request(endpoint, wanted);
-                    exchange::scrape(&mut connection.socket, || connect(address), &request, wanted).await
-                }
-                // Boxed, so that the usual case does not carry this one's size.
-                None => {
-                    Box::pin(async {
-                        match self.pod_tls.load_full().filter(|_| endpoint.is_https()) {
-                            Some(tls) => {
-                                connection.pool = None;
-                                secure::scrape(&tls, endpoint, wanted, &mut connection.secure).await
-                            }
-                            None => {
-                                connection.secure = None;
-                                scrape_pool(endpoint, wanted, &mut connection.pool).await
-                            }
-                        }
-                    })
-                    .await
-                }
+                _ => self.scrape_and_keep(endpoint, wanted, connection).await,
             };
             let next =
                 read.as_ref().err().and_then(|error| endpoint.redirected_to(error.location.as_deref()?));
@@ -145,21 +127,15 @@ impl Client {
             }
         };
         connection.moved_to = moved_to.filter(|_| load.is_ok());
-        let has_none =
-            connection.socket.is_none() && connection.secure.is_none() && connection.pool.is_none();
         // A pod that has no use for a kept connection must not count among those that share them.
-        if has_none && !(could_keep && load.is_ok()) {
+        if connection.stream.is_none() && !(could_keep && load.is_ok()) {
             connection.claim = None;
         } else if !keeps {
-            if let Some(socket) = connection.socket.take() {
+            if let Some(stream) = connection.stream.take() {
                 // A reset, because thousands of orderly closes a second would each linger for a minute.
-                let _ = socket.set_zero_linger();
+                let _ = stream.socket().set_zero_linger();
             }
-            if let Some(kept) = connection.secure.take() {
-                let _ = kept.stream.socket().set_zero_linger();
-            }
-            connection.pool = None;
-            claim.give_up_permit();
+            connection.claim.iter_mut().for_each(Claim::give_up_permit);
         }
         match (load, &token) {
             (Err(failure), Some(token)) => {
@@ -169,6 +145,28 @@ impl Client {
             }
             (load, _) => load,
         }
+    }
+
+    /// Scrapes on the pod's connection, or on a new one that takes its place.
+    async fn scrape_and_keep(
+        &self,
+        endpoint: &Endpoint,
+        wanted: &ScrapeRequest<'_>,
+        Connection { stream, terms, .. }: &mut Connection,
+    ) -> Result<PodLoad, ScrapeError> {
+        let pod_tls = endpoint.is_https().then(|| self.pod_tls.load_full()).flatten();
+        let has_the_same_terms = match (&pod_tls, &terms) {
+            (Some(tls), Some(terms)) => tls.still_has(terms),
+            (tls, terms) => tls.is_none() && terms.is_none(),
+        };
+        if !has_the_same_terms {
+            (*stream, *terms) = (None, pod_tls.as_ref().map(|tls| Box::new(tls.terms())));
+        }
+        stream.take_if(|stream| !is_quiet(stream));
+        // Boxed, so that the usual case does not carry this one's size.
+        let connect =
+            || Box::pin(connect::to_endpoint(endpoint, wanted.spec, &self.names, pod_tls.as_deref()));
+        exchange::scrape(stream, connect, &exchange::request(endpoint, wanted), wanted).await
     }
 
     /// Scrapes through a Service on a new connection, since a kept one would lead to the same pod each time.
@@ -191,7 +189,7 @@ impl Client {
             .header(CONNECTION, "close")
             .body(Default::default())
             .map_err(|error| failure(&error))?;
-        let socket = connect(address).await?;
+        let socket = connect::to_address(address).await?;
         let read = socket::exchange(socket, request, response::stats_body).await;
         stats::decode_whole(&read.map_err(|error| failure(&error))?.0?)
     }
@@ -205,46 +203,13 @@ impl Client {
     }
 }
 
-async fn scrape_pool(
-    endpoint: &Endpoint,
-    wanted: &ScrapeRequest<'_>,
-    pool: &mut Option<reqwest::Client>,
-) -> Result<PodLoad, ScrapeError> {
-    let client = match pool {
-        Some(client) => client,
-        None => pool.insert(pool_for(endpoint)?),
-    };
-    let mut request = client.get(endpoint.url().clone()).header(ACCEPT, wanted.accept());
-    if let Some(token) = wanted.authorization {
-        request = request.header(AUTHORIZATION, token);
-    }
-    if let Some(max_wait) = wanted.max_wait_microseconds() {
-        request = request.header(stats::MAX_WAIT, max_wait);
-    }
-    let response = request.send().await.map_err(|error| failure(&error))?;
-    response::read(Response::from(response), wanted).await
-}
-
-fn pool_for(endpoint: &Endpoint) -> Result<reqwest::Client, Failure> {
-    let mut builder = client::builder_for(endpoint.url()).map_err(|error| failure(&error))?;
-    if let (Some(name), Some(address)) = (endpoint.url().domain(), endpoint.address()) {
-        builder = builder.resolve(name, address);
-    }
-    builder.build().map_err(|error| failure(&error))
-}
-
 /// What a pod sent unasked, such as a 408 before it closes, is not the next answer. This makes no system
 /// call unless something has come.
-fn is_quiet(socket: &TcpStream) -> bool {
-    socket.try_read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
-}
-
-async fn connect(address: SocketAddr) -> Result<TcpStream, Failure> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
-    let socket = socket.map_err(|error| failure(&error))?;
-    // The handshake's last packet then goes with the request. That counts where pods are connected
-    // to for each scrape.
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&socket).set_tcp_quickack(false);
-    socket.connect(address).await.map_err(|error| failure(&error))
+fn is_quiet(stream: &mut Transport) -> bool {
+    match stream {
+        Transport::Plain(socket) => {
+            socket.try_read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+        }
+        Transport::Tls(_) => stream.read_u8().now_or_never().is_none(),
+    }
 }
