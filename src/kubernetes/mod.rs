@@ -36,7 +36,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::autoscaler::settings::AutoscalerConfig;
-use crate::config::{ACTION, ACTION_LABEL, KubernetesConfig};
+use crate::config::{ACTION_LABEL, KubernetesConfig};
 use crate::revision::clock::Clock;
 use crate::revision::state::Store;
 use crate::revision::{Action, DiscoveryHealth, Registry, Shard};
@@ -206,12 +206,10 @@ impl Kubernetes {
     fn start_scaling_if_asked(&mut self) {
         let (starts_comparing, starts_scaling, starts_routing) = {
             let objects = self.writer.cache.objects();
-            let all = || objects.workloads.all().map(|(_, it)| it);
-            let starts_routing = !objects.services.is_watched() && all().any(|it| it.service().is_some());
-            let any_is_scaled =
-                || all().any(|workload| (ACTION.parse)(&workload.object.action) == Some(Action::Scale));
-            let starts_comparing = !objects.hpas.is_watched() && all().next().is_some();
-            (starts_comparing, !objects.is_scaling && (starts_routing || any_is_scaled()), starts_routing)
+            let starts_routing = !objects.services.is_watched() && objects.index.asks_for_routing;
+            let starts_scaling = !objects.is_scaling && (starts_routing || objects.index.asks_for_scaling);
+            let starts_comparing = !objects.hpas.is_watched() && objects.workloads.all().next().is_some();
+            (starts_comparing, starts_scaling, starts_routing)
         };
         if starts_comparing {
             self.watches.in_each_namespace(None, |it| &mut it.hpas);

@@ -3,7 +3,7 @@
 //! A request may wait several times, and at several proxies. Those stretches do not overlap, so just one of them holds
 //! the moment at which the request has waited for max-wait, and the request counts there.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -146,20 +146,17 @@ impl WaitLog {
 /// The revisions of one router whose queues have formed or doubled, and are yet to be reported.
 #[derive(Default)]
 pub struct GrownQueues {
-    revisions: Mutex<Vec<RevisionId>>,
+    revisions: Mutex<BTreeSet<RevisionId>>,
     added: Notify,
 }
 
 impl GrownQueues {
     fn add(&self, id: &RevisionId) {
-        let mut revisions = self.revisions.lock();
-        if !revisions.contains(id) {
-            revisions.push(id.clone());
-        }
+        self.revisions.lock().insert(id.clone());
         self.added.notify_one();
     }
 
-    pub async fn take(&self) -> Vec<RevisionId> {
+    pub async fn take(&self) -> BTreeSet<RevisionId> {
         self.added.notified().await;
         std::mem::take(&mut self.revisions.lock())
     }

@@ -104,11 +104,14 @@ impl Revision {
         self.spec.load_full()
     }
 
-    pub fn set_spec(&self, spec: Spec) {
-        if **self.spec.load() != spec {
+    /// Returns whether the spec has changed.
+    fn set_spec(&self, spec: Spec) -> bool {
+        let is_new = **self.spec.load() != spec;
+        if is_new {
             self.spec.store(Arc::new(spec));
             self.announce();
         }
+        is_new
     }
 
     pub fn pods(&self) -> Arc<PodSet> {

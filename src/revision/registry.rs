@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ports::ActivatorPorts;
@@ -27,6 +28,7 @@ pub struct Registry {
     /// The spec of the revision that was added last. In a fleet the next spec is often equal, and is then shared.
     latest_spec: Mutex<Weak<Spec>>,
     spawn: Box<Spawn>,
+    changes: watch::Sender<()>,
     /// Kept apart from the entries, since an object whose settings were never valid is no revision.
     refusals: DashMap<RevisionId, Refusal>,
     health: ArcSwap<DiscoveryHealth>,
@@ -41,6 +43,7 @@ impl Registry {
             sorted: Mutex::default(),
             latest_spec: Mutex::default(),
             spawn: Box::new(spawn),
+            changes: watch::Sender::default(),
             refusals: DashMap::new(),
             health: ArcSwap::default(),
             activator_ports: Arc::default(),
@@ -51,13 +54,15 @@ impl Registry {
     pub fn upsert(&self, id: &RevisionId, spec: Spec, first_pods: impl FnOnce() -> PodSet) -> Arc<Revision> {
         match self.entries.entry(id.clone()) {
             dashmap::Entry::Occupied(entry) => {
-                entry.get().revision.set_spec(spec);
+                if entry.get().revision.set_spec(spec) {
+                    self.changes.send_replace(());
+                }
                 entry.get().revision.clone()
             }
             dashmap::Entry::Vacant(entry) => {
                 let revision = Arc::new(Revision::new(id.clone(), self.share(spec), first_pods()));
                 entry.insert(Entry { _task: (self.spawn)(revision.clone()), revision: revision.clone() });
-                *self.sorted.lock() = None;
+                self.note_new_members();
                 revision
             }
         }
@@ -72,7 +77,17 @@ impl Registry {
 
     pub fn remove(&self, id: &RevisionId) {
         self.entries.remove(id);
+        self.note_new_members();
+    }
+
+    fn note_new_members(&self) {
         *self.sorted.lock() = None;
+        self.changes.send_replace(());
+    }
+
+    /// Changes when a revision has come or gone, or has another spec.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     pub fn get(&self, id: &RevisionId) -> Option<Arc<Revision>> {

@@ -1,5 +1,6 @@
 //! Our copy of the cluster, which the watches write and everything else reads.
 
+mod index;
 mod installs;
 mod members;
 mod resource;
@@ -52,6 +53,7 @@ pub struct Objects {
     pub resources: Vec<Resource>,
     /// No watch writes this: the reconciler merges it from the two above.
     pub workloads: Store<Workload>,
+    pub index: index::WorkloadIndex,
     /// Indexed by workload. An install that only observes may have no right to them, and then compares nothing.
     pub hpas: Store<Hpa>,
     /// Whether a workload has ever asked to be scaled or routed.
@@ -79,6 +81,12 @@ impl Objects {
         workload: &'a Workload,
     ) -> impl Iterator<Item = (&'a Key, &'a EndpointSlice)> {
         self.endpoint_slices.indexed_under(id).filter(|(_, slice)| slice.kind == workload.api.kind)
+    }
+
+    /// The Leases that claim the workload. The slice's claim comes first, as the replicas have no manager at zero.
+    pub fn claims<'a>(&'a self, id: &'a RevisionId, workload: &'a Workload) -> impl Iterator<Item = &'a Key> {
+        let of_slices = self.slices_of(id, workload).filter_map(|(_, slice)| slice.lease.as_ref());
+        of_slices.chain(&workload.object.scaled_by)
     }
 
     pub fn hpa_of<'a>(&'a self, id: &'a RevisionId, workload: &Workload) -> Option<(&'a Key, &'a Hpa)> {

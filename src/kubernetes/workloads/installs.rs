@@ -23,22 +23,11 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The clock skew allowed for a Lease that is seen for the first time, whose age only another machine's clock tells.
 const MAX_SKEW: Duration = Duration::from_secs(300);
 
-/// The Leases that claim the workload. The slice's claim comes first, as the replicas have no manager at zero.
-fn claims<'a>(
-    objects: &'a Objects,
-    id: &'a RevisionId,
-    workload: &'a Workload,
-) -> impl Iterator<Item = &'a Key> {
-    objects
-        .slices_of(id, workload)
-        .filter_map(|(_, slice)| slice.lease.as_ref())
-        .chain(&workload.object.scaled_by)
-}
-
 /// The Lease of the other install that has the workload.
 pub fn rival<'a>(objects: &'a Objects, id: &'a RevisionId, workload: &'a Workload) -> Option<&'a Key> {
     let installs = &objects.installs;
-    claims(objects, id, workload)
+    objects
+        .claims(id, workload)
         .find(|lease| installs.is_ours(lease) || installs.stands(lease, id, workload))
         .filter(|lease| !installs.is_ours(lease))
 }
@@ -49,7 +38,8 @@ pub async fn follow(client: kube::Client, cache: Arc<Cache>) {
     loop {
         let named: BTreeSet<Key> = {
             let objects = cache.objects();
-            let all = objects.workloads.all().flat_map(|(id, workload)| claims(&objects, id, workload));
+            let claimed = objects.index.claimed_by_others.iter();
+            let all = claimed.filter_map(|id| Some(objects.claims(id, objects.workloads.get(id)?))).flatten();
             all.filter(|lease| !objects.installs.is_ours(lease)).cloned().collect()
         };
         let mut listed = BTreeMap::new();

@@ -8,7 +8,7 @@ pub mod services;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,22 +33,29 @@ const STATUS_LAG: Duration = Duration::from_secs(10);
 
 /// Adds to `dirty` the revisions that these changes bear on.
 pub fn mark_dirty(objects: &mut Objects, pods: &[(Key, Arc<Pod>)], dirty: &mut HashSet<RevisionId>) {
-    dirty.extend(objects.workloads.take_touched().into_iter().map(|(id, _)| id));
+    let slices = objects.endpoint_slices.take_touched().into_iter();
+    let of_slices = slices
+        .map(|(key, slice)| RevisionId { namespace: key.namespace, name: slice.workload.as_str().into() });
+    for id in objects.workloads.take_touched().into_iter().map(|(id, _)| id).chain(of_slices) {
+        objects.reindex(&id);
+        dirty.insert(id);
+    }
     if !objects.installs.others.take_touched().is_empty() {
         dirty.extend(objects.workloads.all().map(|(id, _)| id.clone()));
     }
     for (key, hpa) in objects.hpas.take_touched() {
         dirty.insert(RevisionId { namespace: key.namespace, name: hpa.workload.as_str().into() });
     }
-    for (key, slice) in objects.endpoint_slices.take_touched() {
-        dirty.insert(RevisionId { namespace: key.namespace, name: slice.workload.as_str().into() });
-    }
     let built_in = objects.built_in_slices.take_touched().into_iter();
     let built_in =
         built_in.map(|(key, slice)| Key { namespace: key.namespace, name: slice.service.as_str().into() });
+    let mut services = HashMap::<_, HashSet<_>>::new();
     for key in objects.services.take_touched().into_iter().map(|(key, _)| key).chain(built_in) {
-        let users =
-            objects.workloads.within(&key.namespace).filter(|(_, it)| it.service() == Some(&key.name));
+        services.entry(key.namespace).or_default().insert(key.name);
+    }
+    for (namespace, names) in services {
+        let users = objects.workloads.within(&namespace);
+        let users = users.filter(|(_, workload)| workload.service().is_some_and(|name| names.contains(name)));
         dirty.extend(users.map(|(id, _)| id.clone()));
     }
     dirty.extend(pods.iter().filter_map(|(key, pod)| {

@@ -32,7 +32,8 @@ fn orphans(objects: &Objects) -> Vec<(RevisionId, Arc<str>)> {
             && objects.services.get(&named(&slice.service))?.has_selector;
         is_orphan.then(|| (id, key.name.clone()))
     };
-    objects.endpoint_slices.all().filter_map(orphan).collect()
+    let slices = objects.index.departed.iter().flat_map(|id| objects.endpoint_slices.indexed_under(id));
+    slices.filter_map(orphan).collect()
 }
 
 /// Runs until it is dropped.

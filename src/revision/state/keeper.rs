@@ -99,13 +99,18 @@ impl<S: Store> Syncer<S> {
     }
 
     async fn sync_forever(&self, tracked: &mut TrackedById) {
+        let mut changes = self.registry.subscribe();
+        changes.mark_changed();
         loop {
-            let (now, mut jobs) = (self.clock.now(), self.jobs(tracked));
+            if changes.borrow_and_update().has_changed() {
+                self.follow_the_registry(tracked);
+            }
             let (mut reads, mut saves) = (0..MAX_READS_A_TURN, 0..MAX_SAVES_A_TURN);
+            let mut jobs = self.jobs(tracked, self.clock.now());
             jobs.retain_mut(|job| {
                 job.saves &= !job.tracked.is_unread;
-                let is_due = job.tracked.due <= now && (job.saves || job.tracked.is_unread);
-                is_due && if job.saves { saves.next() } else { reads.next() }.is_some()
+                (job.saves || job.tracked.is_unread)
+                    && if job.saves { saves.next() } else { reads.next() }.is_some()
             });
             self.run(jobs).await;
             sleep(TURN).await;
@@ -113,25 +118,22 @@ impl<S: Store> Syncer<S> {
     }
 
     async fn flush(&self, tracked: &mut TrackedById) {
-        let mut jobs = self.jobs(tracked);
+        self.follow_the_registry(tracked);
+        let mut jobs = self.jobs(tracked, Second(i64::MAX));
         jobs.retain(|job| job.saves);
         self.run(jobs).await;
     }
 
-    /// A job for each revision whose state is kept, the longest overdue first.
-    fn jobs<'a>(&self, all: &'a mut TrackedById) -> Vec<Job<'a>> {
+    /// Tracks each revision whose state is kept.
+    fn follow_the_registry(&self, all: &mut TrackedById) {
         let mut before = std::mem::take(all);
         for revision in self.registry.all() {
-            // Before its first decision, an autoscaler has nowhere to put a memory.
-            if revision.spec().settings.policy != PolicyName::Goal
-                || !self.store.is_for(&revision)
-                || revision.status().decision.is_none()
-            {
+            if revision.spec().settings.policy != PolicyName::Goal || !self.store.is_for(&revision) {
                 continue;
             }
             let known =
                 before.remove(&revision.id).filter(|it| it.revision.as_ptr() == Arc::as_ptr(&revision));
-            let mut tracked = known.unwrap_or_else(|| Tracked {
+            let tracked = known.unwrap_or_else(|| Tracked {
                 revision: Arc::downgrade(&revision),
                 writable_since: None,
                 is_unread: true,
@@ -139,18 +141,21 @@ impl<S: Store> Syncer<S> {
                 set_aside: None,
                 failure: None,
             });
+            all.insert(revision.id.clone(), tracked);
+        }
+    }
+
+    /// A job for each revision that is due by `until`, the longest overdue first.
+    fn jobs<'a>(&self, all: &'a mut TrackedById, until: Second) -> Vec<Job<'a>> {
+        let mut jobs = Vec::from_iter(all.values_mut().filter_map(|tracked| {
+            let revision = tracked.revision.upgrade()?;
             let since = self.store.writable_since(&revision);
             if std::mem::replace(&mut tracked.writable_since, since) != since && since.is_some() {
                 (tracked.is_unread, tracked.due) = (true, Second::default());
             }
-            all.insert(revision.id.clone(), tracked);
-        }
-        let mut jobs = Vec::from_iter(all.values_mut().filter_map(|tracked| {
-            Some(Job {
-                revision: tracked.revision.upgrade()?,
-                saves: tracked.writable_since.is_some(),
-                tracked,
-            })
+            // Before its first decision, an autoscaler has nowhere to put a memory.
+            let is_due = tracked.due <= until && revision.status().decision.is_some();
+            is_due.then_some(Job { revision, saves: since.is_some(), tracked })
         }));
         jobs.sort_by_key(|job| job.tracked.due);
         jobs

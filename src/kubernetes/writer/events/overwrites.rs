@@ -32,18 +32,26 @@ pub enum Overwrite {
     Repeated,
 }
 
-/// Each workload's last scaling, and when its replicas were found changed.
 #[derive(Default)]
-pub struct Overwrites(HashMap<RevisionId, (Scaling, Vec<Instant>)>);
+pub struct Overwrites {
+    /// Each workload's last scaling, and when its replicas were found changed.
+    workloads: HashMap<RevisionId, (Scaling, Vec<Instant>)>,
+    /// When the workloads with no recent scaling were last dropped.
+    swept_at: Option<Instant>,
+}
 
 impl Overwrites {
     /// Tells whether the scaling began at other replicas than our last one left.
     pub fn note(&mut self, id: &RevisionId, scaling: Scaling) -> Overwrite {
         let is_recent = |at: &Instant| scaling.at - *at < WINDOW;
-        self.0.retain(|_, (last, _)| is_recent(&last.at));
-        let is_comparable =
-            |last: &Scaling| last.uid == scaling.uid && last.leader_since == scaling.leader_since;
-        let (last, times) = self.0.remove(id).filter(|(last, _)| is_comparable(last)).unzip();
+        if !self.swept_at.as_ref().is_some_and(is_recent) {
+            self.workloads.retain(|_, (last, _)| is_recent(&last.at));
+            self.swept_at = Some(scaling.at);
+        }
+        let is_comparable = |last: &Scaling| {
+            is_recent(&last.at) && last.uid == scaling.uid && last.leader_since == scaling.leader_since
+        };
+        let (last, times) = self.workloads.remove(id).filter(|(last, _)| is_comparable(last)).unzip();
         let mut times = times.unwrap_or_default();
         times.retain(is_recent);
         let overwrite = if last.is_none_or(|last| last.to == scaling.from) {
@@ -55,13 +63,13 @@ impl Overwrites {
             times.clear();
             Overwrite::Repeated
         };
-        self.0.insert(id.clone(), (scaling, times));
+        self.workloads.insert(id.clone(), (scaling, times));
         overwrite
     }
 
     /// Call this after a write that may or may not have been carried out.
     pub fn forget(&mut self, id: &RevisionId) {
-        self.0.remove(id);
+        self.workloads.remove(id);
     }
 }
 
@@ -86,6 +94,7 @@ mod tests {
         let every = |minutes: u64| overwrites([0, 1, 2, 3, 4].map(|turn| (turn * minutes, 0, 1, 3)));
         assert_eq!(every(10), [None, Once, Once, Repeated, Once]);
         assert_eq!(every(45), [None, Once, Once, Once, Once]);
+        assert_eq!(every(60), [None, None, None, None, None]);
     }
 
     #[test]
