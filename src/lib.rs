@@ -32,6 +32,7 @@ pub mod internals {
     pub use crate::autoscaler::sample::{Failure, Load, PodLoad};
     pub use crate::autoscaler::settings::{Labels, LoadMetrics, Metric, Selector};
     pub use crate::autoscaler::time::Second;
+    pub use crate::config::Config;
     pub use crate::kubernetes::LabelSelector;
     pub use crate::kubernetes::knative::activator_metrics;
     pub use crate::net::socket;

@@ -17,6 +17,7 @@ mod output;
 mod proxy;
 mod replay;
 mod run;
+mod schema;
 mod sidecar;
 mod simulate;
 mod simulation_args;
@@ -53,6 +54,7 @@ enum Command {
     Run(run::Args),
     Demo(demo::Args),
     Check(check::Args),
+    Schema(schema::Args),
     Inject(inject::Args),
     Import(import::Args),
     Status(status::Args),
@@ -98,6 +100,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Demo(args) => demo::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Schema(args) => schema::run(&args),
         Command::Inject(args) => inject::run(&args),
         Command::Import(args) => import::run(&args),
         Command::Status(args) => status::run(&args),

@@ -11,8 +11,13 @@ use subtle::ConstantTimeEq;
 use super::rules::ADDRESS;
 use super::table::Table;
 use super::tls::{self, Clients, ListenerTls};
+use crate::autoscaler::settings::{Key, Shape};
 
-pub const KEYS: &[&str] = &["listen", "token", "tls"];
+pub const KEYS: &[Key] = &[
+    Key::new("listen", ADDRESS, "Where reports are taken and the feed is served."),
+    Key::shaped("token", Shape::Text, "The bearer token that activators must send."),
+    tls::LISTENER,
+];
 const BEARER: &str = "Bearer ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

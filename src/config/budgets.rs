@@ -7,10 +7,13 @@ use config::Value;
 
 use super::revisions::RevisionConfig;
 use super::table::Table;
-use crate::autoscaler::settings::Membership;
+use crate::autoscaler::settings::{Key, Membership};
 use crate::revision::Shard;
 
-const KEYS: &[&str] = &["name", "size"];
+pub const KEYS: &[Key] = &[
+    Key::new("name", Membership::NAME, "The name by which revisions join the budget.").required(),
+    Key::new("size", Membership::UNITS, "The budget's units.").required(),
+];
 
 /// Gives the size of each budget, by name.
 pub fn read_all(items: Vec<Value>) -> Result<BTreeMap<String, u32>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::revision_keys::{KeyReader, RevisionKeys, signal_reads_pod_port};
 use super::rules::{HOST, NAME, PATH, words};
 use crate::autoscaler::settings::{
-    Annotations, AutoscalerConfig, Invalid, Prefix, Preset, Rule, TEXT, UnknownKey,
+    Annotations, AutoscalerConfig, Invalid, Key, Prefix, Preset, Rule, TEXT, UnknownKey,
 };
 use crate::revision::{Endpoint, LoadSource, Source, Spec};
 
@@ -19,7 +19,7 @@ pub const STATS_PORT: &str = "http-autometric";
 /// Words in the names of the ports that a worker may declare.
 const WORKER_PORT_WORDS: [&str; 3] = ["metric", "prom", "health"];
 const PREFIX: &str = "burstscale/";
-/// A workload's annotations, besides [`RevisionKeys::NAMES`] and the scaling settings.
+/// A workload's annotations, besides [`RevisionKeys::KEYS`] and the scaling settings.
 const NAMES: [&str; 7] =
     ["scheme", "port", "path", "service", "hosts", "replaced-pre-stop", "early-requests"];
 
@@ -87,7 +87,8 @@ impl DeploymentConfig {
         cluster: &Arc<AutoscalerConfig>,
     ) -> (Result<Self, Invalid>, Vec<UnknownKey>) {
         let (annotations, mut unknown_keys) = Annotations::pick(written, Prefix::Required);
-        let names = Vec::from_iter(NAMES.into_iter().chain(RevisionKeys::NAMES).chain(Annotations::own()));
+        let names =
+            Vec::from_iter(NAMES.into_iter().chain(Key::names(RevisionKeys::KEYS)).chain(Annotations::own()));
         for (key, name) in written.keys().filter_map(|key| Some((key, key.strip_prefix(PREFIX)?))) {
             if key == ACTION_LABEL {
                 unknown_keys.push(UnknownKey::new(key, "it is a label, not an annotation"));

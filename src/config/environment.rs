@@ -7,7 +7,7 @@ use config::{ConfigError, Map, Source, Value};
 use tracing::warn;
 
 use super::table::Table;
-use crate::autoscaler::settings::nearest;
+use crate::autoscaler::settings::{Key, nearest};
 
 const PREFIX: &str = "BURSTSCALE_";
 const SECTIONS: &[&str] = &["autoscaler", "kubernetes", "shard", "activators", "record", "tls", "pod-tls"];
@@ -26,7 +26,8 @@ struct Override {
 pub struct Overrides(Vec<Override>);
 
 impl Overrides {
-    pub fn of(variables: impl IntoIterator<Item = (OsString, OsString)>, top_keys: &[&str]) -> Result<Self> {
+    pub fn of(variables: impl IntoIterator<Item = (OsString, OsString)>, top_keys: &[Key]) -> Result<Self> {
+        let top_keys = &Key::names(top_keys);
         let mut overrides = Vec::new();
         for (variable, value) in variables {
             let variable = variable.to_string_lossy().into_owned();
@@ -37,7 +38,7 @@ impl Overrides {
         Ok(Self(overrides))
     }
 
-    pub fn lay_over(&self, mut file: Table, top_keys: &[&str]) -> Result<Table> {
+    pub fn lay_over(&self, mut file: Table, top_keys: &[Key]) -> Result<Table> {
         // The layers copy their source twice, and the memory that a fleet's copies took would stay with the process.
         let revisions = file.0.shift_remove("revisions");
         let mut layers = config::Config::builder().add_source(file);

@@ -8,28 +8,36 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::rules::{ACTION, ADDRESS, NAME};
 use super::table::{Table, first_repeat};
-use crate::autoscaler::settings::{BOOLEAN, COUNT, Invalid, Rule, WHOLE_DURATION};
+use crate::autoscaler::settings::{BOOLEAN, COUNT, Invalid, Key, Rule, Shape, WHOLE_DURATION};
 use crate::revision::{Action, Shard};
 
-pub const KEYS: &[&str] = &[
-    "knative",
-    "deployments",
-    "workloads",
-    "namespaces",
-    "selector",
-    "knative-namespace",
-    "knative-action",
-    "stat-listen",
-    "cluster-domain",
-    "scrape-activators",
-    "lease-name",
-    "lease-namespace",
-    "lease-duration",
+pub const KEYS: &[Key] = &[
+    Key::new("knative", BOOLEAN, "Whether to observe Knative's revisions.").default("false"),
+    Key::new("deployments", BOOLEAN, "Whether to observe or scale labelled Deployments.").default("false"),
+    Key::list("workloads", RESOURCE, "Other resources with a scale subresource."),
+    Key::list("namespaces", NAME, "The namespaces to watch, if not all."),
+    Key::shaped("selector", Shape::Text, "A label selector on PodAutoscalers and workloads."),
+    Key::new("knative-namespace", NAME, "Where Knative itself runs.").default(KNATIVE_NAMESPACE),
+    Key::new("knative-action", ACTION, "With scale, burstscale replaces Knative's autoscaler.")
+        .default("observe"),
+    Key::new("stat-listen", ADDRESS, "The socket for the reports of Knative's activators.")
+        .default("127.0.0.1:8080"),
+    Key::new("cluster-domain", DOMAIN, "The domain of the cluster's Services.").default(DEFAULT_DOMAIN),
+    Key::new("scrape-activators", BOOLEAN, "Whether to read held requests from Knative's activators.")
+        .default("true"),
+    Key::new("lease-name", NAME, "The Lease that elects a leader.").default(DEFAULT_LEASE_NAME),
+    Key::new("lease-namespace", NAME, "The Lease's namespace, if not the daemon's own."),
+    Key::new("lease-duration", LEASE_DURATION, "How long a Lease lasts unless it is renewed.").default("15s"),
 ];
+const DEFAULT_DOMAIN: &str = "cluster.local";
+const DEFAULT_LEASE_NAME: &str = "burstscale";
 pub const MUST_SCALE_ALL: &str =
     "whoever holds Knative's Leases must scale all of its revisions, or the others could never wake";
 pub const KNATIVE_NAMESPACE: &str = "knative-serving";
-pub const SHARD_KEYS: &[&str] = &["index", "count"];
+pub const SHARD_KEYS: &[Key] = &[
+    Key::new("index", COUNT, "This process's shard, counted from 0."),
+    Key::new("count", COUNT, "The number of shards."),
+];
 
 const LEASE_DURATION: Rule<Duration> = Rule {
     allowed: "a duration with its unit, from 3s to 1h, in whole seconds",
@@ -114,7 +122,7 @@ pub fn read(mut table: Table) -> Result<Option<KubernetesConfig>> {
         workloads.extract_if(.., |resource| resource.to_string() == "deployments.apps").count() > 0;
     let stand_in = StandIn {
         stat_listen: table.get("stat-listen", ADDRESS)?.unwrap_or(DEFAULT_STAT_LISTEN),
-        cluster_domain: table.get("cluster-domain", DOMAIN)?.unwrap_or_else(|| "cluster.local".to_owned()),
+        cluster_domain: table.get("cluster-domain", DOMAIN)?.unwrap_or_else(|| DEFAULT_DOMAIN.to_owned()),
     };
     let config = KubernetesConfig {
         stand_in: (table.get("knative-action", ACTION)? == Some(Action::Scale)).then_some(stand_in),
@@ -127,7 +135,7 @@ pub fn read(mut table: Table) -> Result<Option<KubernetesConfig>> {
             .get("knative-namespace", NAME)?
             .unwrap_or_else(|| KNATIVE_NAMESPACE.to_owned()),
         scrape_activators: table.get("scrape-activators", BOOLEAN)?.unwrap_or(true),
-        lease_name: table.get("lease-name", NAME)?.unwrap_or_else(|| "burstscale".to_owned()),
+        lease_name: table.get("lease-name", NAME)?.unwrap_or_else(|| DEFAULT_LEASE_NAME.to_owned()),
         lease_namespace: table.get("lease-namespace", NAME)?,
         lease_duration: table.get("lease-duration", LEASE_DURATION)?.unwrap_or(Duration::from_secs(15)),
     };

@@ -12,9 +12,18 @@ use tracing::warn;
 
 use super::rules::FILE;
 use super::table::Table;
-use crate::autoscaler::settings::PROMETHEUS_URL;
+use crate::autoscaler::settings::{Key, PROMETHEUS_URL, Shape};
 
-const KEYS: &[&str] = &["url", "token-file", "ca-file", "username", "password-file", "headers", "params"];
+pub const KEYS: &[Key] = &[
+    Key::new("url", PROMETHEUS_URL, "The server.").required(),
+    Key::new("token-file", FILE, "A bearer token, which is read for each query."),
+    Key::new("ca-file", FILE, "The PEM certificates to trust in place of the system's."),
+    Key::shaped("username", Shape::Text, "The user, for basic authentication."),
+    Key::new("password-file", FILE, "The user's password, which is read for each query."),
+    Key::shaped("headers", Shape::Map(&HEADER_VALUES), "The headers to send with each query."),
+    Key::shaped("params", Shape::Map(&Shape::TEXTS), "The parameters to add to each query's URL."),
+];
+const HEADER_VALUES: Shape = Shape::Either(&Shape::Quoted, &Shape::List(&Shape::Quoted));
 /// The parameters that make up a query.
 const RESERVED_PARAMS: [&str; 6] = ["query", "time", "start", "end", "step", "timeout"];
 const MAX_HEADERS: usize = 64;

@@ -4,11 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
+use strum::VariantNames;
 
 use super::table::Table;
-use crate::autoscaler::settings::Rule;
+use crate::autoscaler::settings::{Key, Rule, Shape, Shaped};
 
-pub const KEYS: &[&str] = &["path", "max-file-size", "max-files", "packing"];
+pub const KEYS: &[Key] = &[
+    Key::shaped("path", Shape::Text, "A file in a directory that exists, or a pipe."),
+    Key { allowed: Some(SIZE.allowed), ..Key::shaped("max-file-size", Shape::Text, "The size of one file.") }
+        .default("64MiB"),
+    Key::new("max-files", FILES, "The most files, counting the one that is being written.").default("4"),
+    Key::new("packing", PACKING, "What becomes of older parts.").default("rounded"),
+];
 
 const SIZE: Rule<u64> = Rule {
     allowed: "a size of at least 4KiB, such as 64MiB or 1GB",
@@ -23,13 +30,17 @@ const FILES: Rule<u32> = Rule {
 const PACKING: Rule<Packing> = Rule { allowed: "rounded, exact or none", parse: |text| text.parse().ok() };
 
 /// What becomes of older lines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Packing {
     None,
     Exact,
     /// As `Exact`, until a day does not fit.
     Rounded,
+}
+
+impl Shaped for Packing {
+    const SHAPE: Shape = Shape::Choice(|| Self::VARIANTS.to_vec());
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

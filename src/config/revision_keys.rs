@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::rules::{PASSIVE_PATH, words};
 use crate::autoscaler::settings::{
-    Annotations, AutoscalerConfig, BOOLEAN, COUNT, Definition, Invalid, LoadMetrics, PodMetric, Preset, Rule,
-    SCRAPE_TIMEOUT, Settings, SignalSource,
+    Annotations, AutoscalerConfig, BOOLEAN, COUNT, Definition, Invalid, Key, LoadMetrics, PodMetric, Preset,
+    Rule, SCRAPE_TIMEOUT, Settings, Shape, SignalSource,
 };
 use crate::revision::{LoadSource, Source, Spec};
 
@@ -33,13 +33,14 @@ pub struct RevisionKeys {
 
 impl RevisionKeys {
     /// The keys that [`Self::read`] takes.
-    pub const NAMES: [&str; 6] = [
-        "container-concurrency",
-        "preset",
-        "load-metrics",
-        "measure-load",
-        "scrape-timeout",
-        "passive-paths",
+    pub const KEYS: &[Key] = &[
+        Key::new("container-concurrency", COUNT, "The hard limit of requests per pod, or 0 for none.")
+            .default("0"),
+        Key::new("preset", Preset::RULE, "A model server, for its port and load-metrics."),
+        Key::shaped("load-metrics", Shape::TEXTS, "Selectors for the gauges whose sum is a pod's load."),
+        Key::new("measure-load", BOOLEAN, "False for a worker, which only signals and schedules scale."),
+        Key::new("scrape-timeout", SCRAPE_TIMEOUT, "How long a pod may take to answer.").default("900ms"),
+        Key::list("passive-paths", PASSIVE_PATH, "The paths whose requests are no load, and wake nothing."),
     ];
 
     pub fn read<R: KeyReader>(reader: &mut R) -> Result<Self, R::Error> {

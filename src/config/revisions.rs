@@ -9,31 +9,46 @@ use super::local::{self, LocalConfig};
 use super::revision_keys::{RevisionKeys, signal_reads_pod_port};
 use super::rules::{FILE, HOST};
 use super::table::{Table, first_repeat};
+use super::tls;
 use crate::autoscaler::settings::{
-    Annotations, AutoscalerConfig, Declared, Invalid, Prefix, Preset, Rule, TEXT, redact,
+    Annotations, AutoscalerConfig, Declared, Invalid, Key, Membership, Prefix, Preset, Rule, Schedule, Shape,
+    Signal, TEXT, redact,
 };
 use crate::revision::{Action, Endpoint, LoadSource, RevisionId, Source, Spec};
 
-/// A revision's keys, besides [`RevisionKeys::NAMES`].
-const KEYS: &[&str] = &[
-    "namespace",
-    "name",
-    "service",
-    "annotations",
-    "endpoints",
-    "dns",
-    "scrape-token-file",
-    "request-port",
-    "hosts",
-    "command",
-    "env",
-    "working-directory",
-    "stop-timeout",
-    "listen",
-    "tls",
+pub const KEYS: &[&[Key]] =
+    &[OWN_KEYS, local::PROCESS_KEYS, local::SERVER_KEYS, ANNOTATION_KEYS, RevisionKeys::KEYS];
+const OWN_KEYS: &[Key] = &[
+    Key::shaped("namespace", Shape::Text, "The revision's namespace.").default(RevisionId::DEFAULT_NAMESPACE),
+    Key::shaped("name", Shape::Text, "The revision's name.").required(),
+    Key::shaped("service", Shape::Text, "A label on burstscale_revision_info."),
+    Key::shaped("annotations", Shape::Annotations, "The scaling settings for this revision alone."),
+    Key::list("endpoints", Endpoint::RULE, "Where each pod gives its load."),
+    Key::new("dns", Endpoint::RULE, "One endpoint, each of whose addresses is a pod."),
+    Key::new("scrape-token-file", FILE, "The bearer token to send with each scrape."),
+    Key::new("request-port", PORT_NUMBER, "The pods' port to which an activator sends requests."),
+    Key::list("hosts", HOST, "The hosts that mean this revision, besides NAME.NAMESPACE."),
+    Key::shaped(
+        "command",
+        local::COMMAND,
+        "A local pod's program and arguments, with $(PORT) for its port; or a script for /bin/sh.",
+    ),
+    tls::LISTENER,
 ];
 /// The keys that are annotations in a cluster.
-const ANNOTATION_KEYS: [&str; 3] = ["signals", "schedules", "budget"];
+const ANNOTATION_KEYS: &[Key] = &[
+    Key::shaped(
+        "signals",
+        Shape::Either(&Signal::SHAPE, &Shape::List(&Signal::SHAPE)),
+        "Metrics and queries that call for pods.",
+    ),
+    Key::shaped(
+        "schedules",
+        Shape::Either(&Schedule::SHAPE, &Shape::List(&Schedule::SHAPE)),
+        "Bounds that hold at certain times.",
+    ),
+    Key::shaped("budget", Membership::SHAPE, "The budget that the pods come out of."),
+];
 
 const PORT_NUMBER: Rule<u16> =
     Rule { allowed: "a port, from 1 to 65535", parse: |text| text.parse().ok().filter(|&port| port > 0) };
@@ -77,8 +92,7 @@ pub fn read_all(items: Vec<Value>, cluster: &Arc<AutoscalerConfig>) -> Result<Ve
 }
 
 fn read(item: Value, cluster: &Arc<AutoscalerConfig>) -> Result<RevisionConfig> {
-    let mut table =
-        Table::new(item, &[KEYS, &local::SERVER_KEYS, &ANNOTATION_KEYS, &RevisionKeys::NAMES].concat())?;
+    let mut table = Table::new(item, &KEYS.concat())?;
     let namespace = table.text("namespace")?;
     let name = table.text("name")?.context("name: missing; every revision needs one")?;
     let id = RevisionId::new(namespace.as_deref().unwrap_or(RevisionId::DEFAULT_NAMESPACE), &name)?;
@@ -86,7 +100,7 @@ fn read(item: Value, cluster: &Arc<AutoscalerConfig>) -> Result<RevisionConfig> 
     let mut written = table.text_map("annotations").context("annotations")?;
     // In a cluster these are annotations, so that is how they are checked and recorded.
     let mut own_keys = Vec::new();
-    for key in ANNOTATION_KEYS {
+    for &Key { name: key, .. } in ANNOTATION_KEYS {
         if let Some(json) = table.json(key)? {
             ensure!(written.insert(key.to_owned(), json).is_none(), "{key}: also among the annotations");
             own_keys.push(key);
@@ -97,7 +111,7 @@ fn read(item: Value, cluster: &Arc<AutoscalerConfig>) -> Result<RevisionConfig> 
         return Err(unknown).context("annotations");
     }
     annotations.mark_as_keys(&own_keys);
-    let load_key = table.first_set(&["load-metrics", "measure-load"]);
+    let load_key = table.first_set(["load-metrics", "measure-load"]);
     let keys = RevisionKeys::read(&mut table)?;
     let preset = keys.preset;
     let (source, mut discovery) = read_discovery(&mut table, preset.map(|it| it.port))?;

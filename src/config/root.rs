@@ -19,31 +19,48 @@ use super::rules::{ADDRESS, DEFAULT_LISTEN, FILE};
 use super::table::Table;
 use super::tls::{self, HopTls, ListenerTls};
 use super::{budgets, listeners, syntax};
-use crate::autoscaler::settings::{AutoscalerConfig, Declared, Rule};
+use crate::autoscaler::settings::{AutoscalerConfig, Declared, Key, Rule, Shape, Shaped};
 use crate::revision::Shard;
 
-const KEYS: &[&str] = &[
-    "listen",
-    "tls",
-    "token-file",
-    "pod-tls",
-    "scrape-token-file",
-    "autoscaler",
-    "revisions",
-    "kubernetes",
-    "shard",
-    "activators",
-    "prometheus",
-    "record",
-    "access-log",
-    "state-dir",
-    "budgets",
-    "workers",
+pub(super) const KEYS: &[Key] = &[
+    Key::new("listen", ADDRESS, "Where the metrics, the API and the web UI are served.")
+        .default("127.0.0.1:9642"),
+    tls::LISTENER,
+    Key::new(
+        "token-file",
+        FILE,
+        "The bearer tokens that the API accepts. Without it, the API is open to all.",
+    ),
+    tls::PODS,
+    Key::new("scrape-token-file", FILE, "The bearer token for scraping each app whose revision names none."),
+    Key::shaped("autoscaler", Shape::ClusterKeys, "The cluster keys, which are every revision's defaults."),
+    Key::shaped("revisions", Shape::List(&Shape::Section(revisions::KEYS)), "The revisions to watch or run."),
+    Key::shaped("kubernetes", Shape::Section(&[kubernetes::KEYS]), "What to find in a cluster."),
+    Key::shaped("shard", Shape::Section(&[kubernetes::SHARD_KEYS]), "This process's share of the revisions."),
+    Key::shaped("activators", Shape::Section(&[activators::KEYS]), "The listener for activators."),
+    Key::shaped(
+        "prometheus",
+        Shape::List(&Shape::Section(&[prometheus::KEYS])),
+        "The servers that signals may query.",
+    ),
+    Key::shaped("record", Shape::Section(&[record::KEYS]), "A recording, for replay."),
+    Key::new("access-log", FILE, "The local ingresses' access log, or - for standard output."),
+    Key::new("state-dir", DIRECTORY, "Where what the goal policy has learned outlasts a restart."),
+    Key::shaped(
+        "budgets",
+        Shape::List(&Shape::Section(&[budgets::KEYS])),
+        "The budgets that revisions may share.",
+    ),
+    Key::new("workers", WORKERS, "The threads that scrape and decide. The default is one a core, up to 8."),
 ];
 
 const DIRECTORY: Rule<PathBuf> = Rule { allowed: "a directory's path", ..FILE };
 const WORKERS: Rule<NonZero<u8>> =
     Rule { allowed: "a whole number from 1 to 255", parse: |text| text.parse().ok() };
+
+impl Shaped for NonZero<u8> {
+    const SHAPE: Shape = Shape::Whole;
+}
 
 #[derive(Debug)]
 pub struct Config {

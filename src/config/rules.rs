@@ -3,11 +3,15 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use crate::autoscaler::settings::Rule;
+use crate::autoscaler::settings::{Rule, Shape, Shaped};
 use crate::revision::{Action, Endpoint};
 
 pub const DEFAULT_LISTEN: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 9642);
+
+impl Shaped for SocketAddr {}
+impl Shaped for PathBuf {}
+impl Shaped for Endpoint {}
 
 pub const ADDRESS: Rule<SocketAddr> = Rule {
     allowed: "IP:PORT, such as 127.0.0.1:9642, or 0.0.0.0:9642 for every interface",
@@ -49,6 +53,10 @@ pub const ACTION: Rule<Action> = Rule {
         _ => None,
     },
 };
+
+impl Shaped for Action {
+    const SHAPE: Shape = Shape::Choice(|| vec!["observe", "scale"]);
+}
 
 pub const PATH: Rule<String> = Rule {
     allowed: "a URL's path, starting with a slash",

@@ -7,15 +7,15 @@ use anyhow::{Context, Result, bail};
 use config::{Map, Value, ValueKind};
 
 use super::revision_keys::KeyReader;
-use crate::autoscaler::settings::{Rule, TEXT, UnknownKey, nearest, redact};
+use crate::autoscaler::settings::{Key, Rule, TEXT, UnknownKey, nearest, redact};
 
 #[derive(Clone, Debug)]
 pub struct Table(pub Map<String, Value>);
 
 impl Table {
     /// An empty section is a table without entries.
-    pub fn new(value: Value, known: &[&str]) -> Result<Self> {
-        let entries = entries(value)?;
+    pub fn new(value: Value, keys: &[Key]) -> Result<Self> {
+        let (entries, known) = (entries(value)?, &Key::names(keys));
         match entries.iter().find(|(key, _)| !known.contains(&key.as_str())) {
             // The unknown key may be a credential that has lost its own key.
             Some((key, Value { kind: ValueKind::Nil, .. })) if nearest(key, known).is_none() => {
@@ -38,13 +38,13 @@ impl Table {
         Ok(self.text(key)?.map(|text| rule.check(key, &text)).transpose()?)
     }
 
-    pub fn section(&mut self, key: &str, known: &[&str]) -> Result<Self> {
+    pub fn section(&mut self, key: &str, known: &[Key]) -> Result<Self> {
         self.take(key).map_or(Ok(Self(Map::new())), |value| Self::new(value, known))
     }
 
     /// The first of `keys` that has a value which nothing has read yet.
-    pub fn first_set<'a>(&self, keys: &[&'a str]) -> Option<&'a str> {
-        keys.iter().copied().find(|&key| self.0.get(key).is_some_and(|value| value.kind != ValueKind::Nil))
+    pub fn first_set<'a>(&self, keys: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+        keys.into_iter().find(|&key| self.0.get(key).is_some_and(|value| value.kind != ValueKind::Nil))
     }
 
     pub fn is_list(&self, key: &str) -> bool {

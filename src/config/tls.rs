@@ -7,10 +7,27 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::rules::FILE;
 use super::table::Table;
-use crate::autoscaler::settings::{BOOLEAN, Rule};
+use crate::autoscaler::settings::{BOOLEAN, Key, Rule, Shape};
 
-const LISTENER_KEYS: &[&str] = &["cert", "key", "ca", "allow-plain", "prefer-h2"];
-const POD_KEYS: &[&str] = &["ca", "name", "cert", "key"];
+pub const LISTENER: Key = Key::shaped("tls", Shape::Section(&[LISTENER_KEYS]), "TLS for this listener.");
+const LISTENER_KEYS: &[Key] = &[
+    Key::new("cert", FILE, "The listener's certificate with its intermediates, in PEM."),
+    PRIVATE_KEY,
+    Key::new("ca", FILE, "Serve only clients with a certificate from a CA in this file."),
+    Key::new("allow-plain", BOOLEAN, "Whether to serve plain HTTP too, on the same port.").default("false"),
+    Key::new("prefer-h2", BOOLEAN, "Whether to choose HTTP/2 for a client that offers both.")
+        .default("false"),
+];
+
+pub const PODS: Key = Key::shaped("pod-tls", Shape::Section(&[POD_KEYS]), "TLS for scrapes.");
+const POD_KEYS: &[Key] = &[
+    Key::new("ca", FILE, "The CAs that verify every https endpoint."),
+    Key::new("name", POD_NAME, "The name to verify."),
+    Key::new("cert", FILE, "The client certificate, for a pod that asks for one."),
+    PRIVATE_KEY,
+];
+
+const PRIVATE_KEY: Key = Key::new("key", FILE, "The certificate's key, in PEM and without a passphrase.");
 
 pub const SERVER_NAME: Rule<String> = Rule {
     allowed: "a DNS name or an IP address, without a port",

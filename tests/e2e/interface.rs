@@ -3,7 +3,7 @@
 //! Each line is a kind, where the name is found, and last the name.
 
 mod binary;
-mod source;
+pub mod source;
 
 use std::collections::BTreeSet;
 use std::fs;

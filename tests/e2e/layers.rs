@@ -30,7 +30,8 @@ const CORE_LAYERS: [&str; 11] = [
 ];
 
 /// The same, for the parts of the config.
-const CONFIG_LAYERS: [&str; 18] = [
+const CONFIG_LAYERS: [&str; 19] = [
+    "schema",
     "manifest",
     "root",
     "listeners",

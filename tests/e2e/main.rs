@@ -37,6 +37,7 @@ mod reload;
 mod replay;
 mod request_path;
 mod rest;
+mod schema;
 mod scrape;
 mod series;
 mod server;

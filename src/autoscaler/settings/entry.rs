@@ -1,7 +1,7 @@
 //! What is known of one scaling setting: where it may be written, what it may be, and its default.
 
 use super::rules::{Invalid, Rule};
-use super::{AutoscalerConfig, Definition, Settings};
+use super::{AutoscalerConfig, Definition, Key, Settings, Shape, Shaped};
 
 pub const KNATIVE_DOMAIN: &str = "autoscaling.knative.dev";
 pub const OWN_DOMAIN: &str = "burstscale";
@@ -29,11 +29,37 @@ pub struct Entry<T> {
     rule: Rule<T>,
     /// Knative allows more for some cluster keys than for their annotations.
     cluster_rule: Option<Rule<T>>,
+    shape: Shape,
+    about: &'static str,
 }
 
 impl<T> Entry<T> {
-    pub const fn new(rule: Rule<T>) -> Self {
-        Self { keys: Keys { annotation: None, cluster_key: None, default: None }, rule, cluster_rule: None }
+    pub const fn new(rule: Rule<T>) -> Self
+    where
+        T: Shaped,
+    {
+        let keys = Keys { annotation: None, cluster_key: None, default: None };
+        Self { keys, rule, cluster_rule: None, shape: T::SHAPE, about: "" }
+    }
+
+    /// Says what the setting means, for an editor to show.
+    pub const fn about(mut self, sentences: &'static str) -> Self {
+        self.about = sentences;
+        self
+    }
+
+    /// Replaces the shape that the value's type has.
+    pub const fn shape(mut self, shape: Shape) -> Self {
+        self.shape = shape;
+        self
+    }
+
+    fn describe(&self, name: &'static str, rule: &Rule<T>) -> Key {
+        Key {
+            allowed: Some(rule.allowed),
+            default: self.keys.default,
+            ..Key::shaped(name, self.shape, self.about)
+        }
     }
 
     pub const fn annotation(mut self, domain: &'static str, name: &'static str) -> Self {
@@ -129,6 +155,9 @@ impl<T> Entry<T> {
 pub trait AnyEntry: Sync {
     fn keys(&self) -> Keys;
     fn check_cluster_key(&self, cluster: &AutoscalerConfig) -> Result<(), Invalid>;
+    /// The annotation, under its dashed name.
+    fn as_annotation(&self) -> Option<Key>;
+    fn as_cluster_key(&self) -> Option<Key>;
     /// What the annotation allows, or the cluster key if there is no annotation.
     #[cfg(test)]
     fn allowed(&self) -> &'static str;
@@ -141,6 +170,14 @@ impl<T> AnyEntry for Entry<T> {
 
     fn check_cluster_key(&self, cluster: &AutoscalerConfig) -> Result<(), Invalid> {
         self.keys.cluster_key.map_or(Ok(()), |_| self.cluster_value(cluster).map(drop))
+    }
+
+    fn as_annotation(&self) -> Option<Key> {
+        Some(self.describe(self.keys.annotation?.name, &self.rule))
+    }
+
+    fn as_cluster_key(&self) -> Option<Key> {
+        Some(self.describe(self.keys.cluster_key?, self.cluster_rule.as_ref().unwrap_or(&self.rule)))
     }
 
     #[cfg(test)]

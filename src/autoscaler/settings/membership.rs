@@ -5,9 +5,13 @@ use serde_json::{Map, Value, json};
 
 use super::fields::{self, Fields};
 use super::rules::{COUNT, Invalid, Rule};
-use super::{Declared, nearest};
+use super::{Declared, Key, Shape, nearest};
 
-const KEYS: &[&str] = &["name", "per-pod", "priority"];
+const KEYS: &[Key] = &[
+    Key::new("name", Membership::NAME, "One of the config's budgets.").required(),
+    Key::new("per-pod", Membership::UNITS, "The units that one pod takes.").default("1"),
+    Key::new("priority", PRIORITY, "Which member is served first.").default("0"),
+];
 
 const PRIORITY: Rule<i32> =
     Rule { allowed: "a whole number; the higher comes first", parse: |text| text.parse().ok() };
@@ -21,6 +25,8 @@ pub struct Membership {
 }
 
 impl Membership {
+    pub const SHAPE: Shape = Shape::Either(&Shape::Text, &Shape::Section(&[KEYS]));
+
     pub const NAME: Rule<String> = Rule {
         allowed: "a budget's name, of up to 63 letters, digits, dots, dashes and underscores",
         parse: |text| {
@@ -41,7 +47,8 @@ impl Membership {
             Value::Object(entries) => entries,
             name => Map::from_iter([("name".to_owned(), name)]),
         };
-        let spelt_right = |(key, value): (String, Value)| Some((nearest(&key, KEYS)?.to_owned(), value));
+        let spelt_right =
+            |(key, value): (String, Value)| Some((nearest(&key, &Key::names(KEYS))?.to_owned(), value));
         let mut entries: Map<_, _> = written.into_iter().map(spelt_right).collect::<Option<_>>()?;
         entries.retain(|key, value| key != "priority" || (PRIORITY.parse)(&fields::text_of(value)).is_some());
         let name = fields::text_of(entries.get("name")?);
@@ -62,7 +69,7 @@ impl Membership {
     ) -> Result<Self, Invalid> {
         let spelt_out =
             (Self::NAME.parse)(text.trim().trim_matches('"')).map(|name| format!("name: '{name}'"));
-        let fields = Fields::one(key, spelt_out.as_deref().unwrap_or(text), KEYS)?;
+        let fields = Fields::one(key, spelt_out.as_deref().unwrap_or(text), &Key::names(KEYS))?;
         let (name, per_pod) =
             (fields.require("name", Self::NAME)?, fields.get("per-pod", Self::UNITS)?.unwrap_or(1));
         if let Some(Declared { budgets, .. }) = declared {

@@ -1,6 +1,6 @@
 //! Model servers that are known by name: where each shows its load, and by which metrics.
 
-use super::Rule;
+use super::{Rule, Shape, Shaped};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Preset {
@@ -74,6 +74,10 @@ static PRESETS: [Preset; 5] = [
     },
     server("llama.cpp", 9931, &["llamacpp:requests_processing", "llamacpp:requests_deferred"]),
 ];
+
+impl Shaped for &Preset {
+    const SHAPE: Shape = Shape::LooseChoice(|| PRESETS.iter().map(|preset| preset.name).collect());
+}
 
 impl Preset {
     pub const RULE: Rule<&'static Self> = Rule {

@@ -6,9 +6,16 @@ use serde::Serialize;
 
 use super::fields::Fields;
 use super::rules::{COUNT, Invalid, Rule};
+use super::{Key, Shape};
 use crate::autoscaler::calendar::{self, Cron, Recurrence};
 
-const KEYS: &[&str] = &["start", "end", "timezone", "min-scale", "max-scale"];
+const KEYS: &[Key] = &[
+    Key::new("start", CRON_LINE, "When the schedule begins to hold.").required(),
+    Key::new("end", CRON_LINE, "When the schedule stops holding.").required(),
+    Key::new("timezone", ZONE, "The time zone of start and end.").default("UTC"),
+    Key::new("min-scale", COUNT, "The fewest pods while the schedule holds."),
+    Key::new("max-scale", MAX_SCALE, "The most pods while the schedule holds."),
+];
 const MAX_SCHEDULES: usize = 32;
 
 const CRON_LINE: Rule<String> = Rule {
@@ -46,12 +53,14 @@ impl PartialEq for Schedule {
 }
 
 impl Schedule {
+    pub const SHAPE: Shape = Shape::Section(&[KEYS]);
+
     pub(super) fn read_all(
         key: &str,
         text: &str,
         revision_max_scale: Option<u32>,
     ) -> Result<Vec<Self>, Invalid> {
-        Fields::list(key, text, KEYS, MAX_SCHEDULES)?
+        Fields::list(key, text, &Key::names(KEYS), MAX_SCHEDULES)?
             .iter()
             .map(|fields| Self::read(fields, revision_max_scale))
             .collect()

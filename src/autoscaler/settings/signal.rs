@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use strum::VariantNames;
 use url::Url;
 
 use super::fields::Fields;
 use super::rules::{self, Invalid, Rule};
-use super::{Declared, Selector, quantity};
+use super::{Declared, Key, Selector, Shape, Shaped, quantity};
 use crate::autoscaler::time::as_seconds;
 
 const MAX_SIGNALS: usize = 16;
@@ -19,13 +20,45 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(2);
 /// The HPA's own.
 const DEFAULT_RESOURCE_TOLERANCE: f64 = 0.1;
 
-const COMMON_KEYS: [&str; 6] =
-    ["name", "target", "window", "tolerance", "scale-down-tolerance", "fallback-pods"];
+const KEYS: &[&[Key]] = &[COMMON_KEYS, VALUE_KEYS, METRIC_KEYS, QUERY_KEYS, RESOURCE_KEYS];
+const COMMON_KEYS: &[Key] = &[
+    Key::new("name", NAME, "The signal's name.").required(),
+    Key::shaped(
+        "target",
+        Shape::Text,
+        "How much of the total one pod carries. For a resource: 70%, 500m or 512Mi.",
+    )
+    .required(),
+    Key::new("window", rules::WINDOW, "The signal's stable window, if not the revision's."),
+    Key::new("tolerance", TOLERANCE, "The count stays while each pod's share is this near the target."),
+    Key::new("scale-down-tolerance", TOLERANCE, "The tolerance below the target, if it differs."),
+    Key::new("fallback-pods", FALLBACK_PODS, "The least count once the signal is stale for its window."),
+];
 /// For a metric or a query.
-const VALUE_KEYS: [&str; 3] = ["if-absent", "if-nan", "activation-threshold"];
-const METRIC_KEYS: [&str; 5] = ["metric", "rate", "combine", "port", "path"];
-const QUERY_KEYS: [&str; 4] = ["query", "prometheus", "interval", "per-pod"];
-const RESOURCE_KEYS: [&str; 2] = ["resource", "container"];
+const VALUE_KEYS: &[Key] = &[
+    Key::new("if-absent", VALUE, "The value while no series matches, or the answer is empty."),
+    Key::new("if-nan", VALUE, "The value for NaN."),
+    Key::new("activation-threshold", VALUE, "Up to this value, the signal wakes and keeps no pod.")
+        .default("0"),
+];
+const METRIC_KEYS: &[Key] = &[
+    Key::shaped("metric", Shape::Text, "A selector that is read from every ready pod."),
+    Key::new("rate", rules::BOOLEAN, "Whether the value is a counter's growth per second.").default("false"),
+    Key::new("combine", COMBINE, "How one pod's series are joined.").default("sum"),
+    Key::new("port", PORT, "The metric's port, if not that of the load."),
+    Key::new("path", PATH, "The metric's path, if not that of the load."),
+];
+const QUERY_KEYS: &[Key] = &[
+    Key::shaped("query", Shape::Text, "PromQL whose one value is the total."),
+    Key::new("prometheus", PROMETHEUS_URL, "The server to ask, unless the config lists only one."),
+    Key::new("interval", INTERVAL, "How often the query is asked.").default("2s"),
+    Key::new("per-pod", rules::BOOLEAN, "Whether the answer is each pod's, as a latency is.")
+        .default("false"),
+];
+const RESOURCE_KEYS: &[Key] = &[
+    Key::new("resource", RESOURCE, "The usage to read, for a workload that is found in a cluster."),
+    Key::new("container", CONTAINER, "The one container whose resource counts."),
+];
 
 const NAME: Rule<Arc<str>> = Rule {
     allowed: "a name of up to 63 letters, digits, dashes, dots, colons and underscores",
@@ -159,12 +192,16 @@ pub struct ResourceMetric {
     pub is_percent: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::EnumString, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::EnumString, strum::Display, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Resource {
     Cpu,
     Memory,
+}
+
+impl Shaped for Resource {
+    const SHAPE: Shape = Shape::Choice(|| Self::VARIANTS.to_vec());
 }
 
 /// A metric that is scraped from each pod.
@@ -187,13 +224,17 @@ pub struct PodMetric {
 }
 
 /// How one pod's series are joined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::EnumString, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Combine {
     Sum,
     Max,
     Mean,
+}
+
+impl Shaped for Combine {
+    const SHAPE: Shape = Shape::Choice(|| Self::VARIANTS.to_vec());
 }
 
 /// An instant query, whose one value is the total.
@@ -216,6 +257,8 @@ pub struct Query {
 }
 
 impl Signal {
+    pub const SHAPE: Shape = Shape::Section(KEYS);
+
     pub fn is_query(&self) -> bool {
         matches!(self.source, SignalSource::Query(_))
     }
@@ -240,7 +283,7 @@ impl Signal {
         stable_window: Duration,
         panic_window: impl Fn(Duration) -> Duration,
     ) -> Result<Vec<Self>, Invalid> {
-        let keys = [&COMMON_KEYS[..], &VALUE_KEYS, &METRIC_KEYS, &QUERY_KEYS, &RESOURCE_KEYS].concat();
+        let keys = Key::names(&KEYS.concat());
         let mut signals = Vec::<Self>::new();
         for fields in Fields::list(key, text, &keys, MAX_SIGNALS)? {
             let name = fields.require("name", NAME)?;
@@ -274,21 +317,21 @@ impl Signal {
 }
 
 fn source(fields: &Fields, declared: Option<&Declared>) -> Result<SignalSource, Invalid> {
-    let refuse = |keys: &[&str], allowed: &str| {
-        let is_set = |key: &&&str| fields.get(key, TEXT) != Ok(None);
-        keys.iter().find(is_set).map_or(Ok(()), |key| Err(fields.invalid(key, allowed)))
+    let refuse = |keys: &[Key], allowed: &str| {
+        let is_set = |key: &&Key| fields.get(key.name, TEXT) != Ok(None);
+        keys.iter().find(is_set).map_or(Ok(()), |key| Err(fields.invalid(key.name, allowed)))
     };
     if let Some(resource) = fields.get("resource", RESOURCE)? {
-        let others = [&METRIC_KEYS[..], &QUERY_KEYS, &VALUE_KEYS].concat();
+        let others = [METRIC_KEYS, QUERY_KEYS, VALUE_KEYS].concat();
         refuse(&others, "no such key beside resource; it is for a query or a pod's metric")?;
         let is_percent = fields.get("target", TEXT)?.is_some_and(|target| target.ends_with('%'));
         let container = fields.get("container", CONTAINER)?;
         return Ok(SignalSource::Resource(ResourceMetric { resource, container, is_percent }));
     }
-    refuse(&RESOURCE_KEYS, "no such key without resource")?;
+    refuse(RESOURCE_KEYS, "no such key without resource")?;
     let (if_absent, if_nan) = (fields.get("if-absent", VALUE)?, fields.get("if-nan", VALUE)?);
     if let Some(query) = fields.get("query", TEXT)? {
-        refuse(&METRIC_KEYS, "no such key beside query; it is for a pod's metric")?;
+        refuse(METRIC_KEYS, "no such key beside query; it is for a pod's metric")?;
         if !(1..=MAX_QUERY_BYTES).contains(&query.len()) {
             let invalid = fields.invalid("query", format!("PromQL of 1 to {MAX_QUERY_BYTES} bytes"));
             return Err(Invalid { value: format!("{query:.60}"), ..invalid });
@@ -304,10 +347,10 @@ fn source(fields: &Fields, declared: Option<&Declared>) -> Result<SignalSource, 
     let metric = fields.get("metric", TEXT)?;
     let metric = metric
         .ok_or_else(|| fields.invalid("metric", "a metric of the pods, or else a query or a resource"))?;
-    refuse(&QUERY_KEYS, "no such key beside metric; it is for a query")?;
+    refuse(QUERY_KEYS, "no such key beside metric; it is for a query")?;
     let rate = fields.get("rate", rules::BOOLEAN)?.unwrap_or(false);
-    if rate {
-        refuse(&["if-nan"], "no such key beside rate; it is for a gauge or a query")?;
+    if rate && if_nan.is_some() {
+        return Err(fields.invalid("if-nan", "no such key beside rate; it is for a gauge or a query"));
     }
     Ok(SignalSource::Metric(PodMetric {
         selector: Selector::parse(&metric).map_err(|expected| fields.invalid("metric", expected))?,

@@ -2,14 +2,20 @@
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
+use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr, VariantNames};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumString, IntoStaticStr)]
+use super::{Shape, Shaped};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumString, IntoStaticStr, VariantNames)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Metric {
     Concurrency,
     Rps,
+}
+
+impl Shaped for Metric {
+    const SHAPE: Shape = Shape::Choice(|| Self::VARIANTS.to_vec());
 }
 
 impl Metric {
@@ -18,7 +24,7 @@ impl Metric {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumString, VariantNames)]
 #[serde(rename_all = "kebab-case")]
 pub enum Aggregation {
     #[strum(serialize = "linear", serialize = "")]
@@ -27,14 +33,24 @@ pub enum Aggregation {
     WeightedExponential,
 }
 
+impl Shaped for Aggregation {
+    const SHAPE: Shape = Shape::LooseChoice(|| Self::VARIANTS.to_vec());
+}
+
 /// The values of `burstscale/policy`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, EnumIter, EnumString, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, EnumIter, EnumString, IntoStaticStr, VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum PolicyName {
     #[default]
     Kpa,
     Goal,
+}
+
+impl Shaped for PolicyName {
+    const SHAPE: Shape = Shape::Choice(|| Self::VARIANTS.to_vec());
 }
 
 impl PolicyName {
@@ -56,6 +72,10 @@ pub enum BurstCapacity {
     Unlimited,
     /// The spare capacity, above 0, that the pods must have for the activator to leave the path.
     Spare(f64),
+}
+
+impl Shaped for BurstCapacity {
+    const SHAPE: Shape = Shape::Number;
 }
 
 impl BurstCapacity {

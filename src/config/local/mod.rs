@@ -11,23 +11,35 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use config::{Value, ValueKind};
 use ipnet::IpNet;
+use strum::VariantNames;
 
 use super::rules::{ADDRESS, HOST_AND_PORT, PATH};
 use super::table::Table;
 use super::tls::{self, ListenerTls};
-use crate::autoscaler::settings::{DURATION, POSITIVE_DURATION, Rule};
+use crate::autoscaler::settings::{DURATION, Key, POSITIVE_DURATION, Rule, Shape, Shaped};
 use crate::revision::Spec;
 
-/// The keys that go with `command`, and those that go with `listen` too.
-const PROCESS_KEYS: [&str; 4] = ["listen", "env", "working-directory", "stop-timeout"];
-pub const SERVER_KEYS: [&str; 7] = [
-    "readiness-path",
-    "readiness-timeout",
-    "liveness-timeout",
-    "timeout",
-    "on-disconnect",
-    "overflow",
-    "trusted-proxies",
+pub const COMMAND: Shape = Shape::Either(&Shape::Text, &Shape::List(&Shape::Quoted));
+
+/// The keys that go with `command`.
+pub const PROCESS_KEYS: &[Key] = &[
+    Key::new("listen", ADDRESS, "The local ingress. Without it, the pods are workers."),
+    Key::shaped("env", Shape::Map(&Shape::Quoted), "The variables of each pod."),
+    Key::shaped("working-directory", Shape::Text, "Where a pod starts, if not in the daemon's directory."),
+    Key::new("stop-timeout", DURATION, "The time from SIGTERM to SIGKILL.").default("10s"),
+];
+/// The keys that go with `listen` too.
+pub const SERVER_KEYS: &[Key] = &[
+    Key::new("readiness-path", PATH, "A pod is ready once this path answers 2xx or 3xx."),
+    Key::new("readiness-timeout", POSITIVE_DURATION, "The time for one check of readiness.").default("10s"),
+    Key::new("liveness-timeout", LIVENESS_TIMEOUT, "How long a pod may hang before it is replaced.")
+        .default("10m"),
+    Key::new("timeout", POSITIVE_DURATION, "The time from a request's arrival to its response's start.")
+        .default("300s"),
+    Key::new("on-disconnect", ON_DISCONNECT, "What becomes of a request whose client leaves.")
+        .default("cancel"),
+    Key::new("overflow", HOST_AND_PORT, "A separate activator, for requests that find their pod full."),
+    Key::list("trusted-proxies", NETWORK, "The clients besides loopback that may set X-Forwarded-* headers."),
 ];
 
 const EXPECTED_QUOTED_TEXT: &str = "expected text; put it in quotes, so that it arrives as it is written";
@@ -48,13 +60,18 @@ const NETWORK: Rule<IpNet> = Rule {
 };
 
 /// What becomes of a request at the app when its client goes away.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum OnDisconnect {
     /// Hang up on the app, and free the request's slot
     #[default]
     Cancel,
     /// Keep the request's slot until the app answers, for an app that works on regardless
     Wait,
+}
+
+impl Shaped for OnDisconnect {
+    const SHAPE: Shape = Shape::LooseChoice(|| Self::VARIANTS.to_vec());
 }
 
 const ON_DISCONNECT: Rule<OnDisconnect> =
@@ -118,10 +135,10 @@ pub struct ServerConfig {
 pub fn read(table: &mut Table) -> Result<Option<LocalConfig>> {
     let Some(command) = read_command(table)? else {
         ensure!(
-            table.first_set(&["tls"]).is_none(),
+            table.first_set(["tls"]).is_none(),
             "tls: only with command and listen, for a local ingress; pods are scraped over TLS by an https URL and pod-tls"
         );
-        return match table.first_set(&PROCESS_KEYS).or(table.first_set(&SERVER_KEYS)) {
+        return match table.first_set(Key::names(PROCESS_KEYS)).or(table.first_set(Key::names(SERVER_KEYS))) {
             Some(key) => bail!("command: missing or empty; {key} goes with it"),
             None => Ok(None),
         };
@@ -135,7 +152,7 @@ pub fn read(table: &mut Table) -> Result<Option<LocalConfig>> {
         stop_timeout: table.get("stop-timeout", DURATION)?,
     };
     let Some(listen) = table.get("listen", ADDRESS)? else {
-        if let Some(key) = table.first_set(&SERVER_KEYS).or(table.first_set(&["hosts", "tls"])) {
+        if let Some(key) = table.first_set(Key::names(SERVER_KEYS)).or(table.first_set(["hosts", "tls"])) {
             bail!("listen: missing; {key} goes with it");
         }
         ensure!(!program.wants_a_port(), "listen: missing; without it, a pod is given no PORT");

@@ -29,7 +29,7 @@ fn chart() -> String {
     project_file("conf/helm").display().to_string()
 }
 
-fn render(values: &Value) -> Vec<Value> {
+pub fn render(values: &Value) -> Vec<Value> {
     serde_saphyr::from_multiple(helm(&["template", "main", &chart(), "--namespace=ops"], values).text())
         .unwrap()
 }
@@ -43,7 +43,7 @@ fn named<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {kind} {name}"))
 }
 
-fn config_text(objects: &[Value]) -> &str {
+pub fn config_text(objects: &[Value]) -> &str {
     named(objects, "ConfigMap", ACCOUNT)["data"]["burstscale.yaml"].as_str().unwrap()
 }
 
@@ -66,7 +66,7 @@ fn rights(values: Value) -> Vec<String> {
     rights
 }
 
-fn everything() -> Value {
+pub fn everything() -> Value {
     json!({
         "action": "scale", "workloads": ["deployments.apps", "statefulsets.apps"],
         "knative": {"enabled": true, "action": "scale", "namespace": "serving"},

@@ -7,7 +7,7 @@ mod activators;
 mod check;
 mod faults;
 mod handover;
-mod helm;
+pub mod helm;
 mod holds;
 mod hpa;
 mod identity;
