@@ -47,21 +47,26 @@ pub fn measure(options: &Options, work: Work) -> Result<Vec<Figures>> {
         "container-concurrency": servers::HARD_LIMIT,
     });
     let daemon = servers::daemon(&options.program, revision)?;
-    let mut proxies = [
+    let mut servers = vec![
         ("nginx", servers::nginx_proxy(&options.nginx, work, upstream, &certificate)?),
         ("HAProxy", servers::haproxy(&options.haproxy, work, upstream, &certificate)?),
         ("sidecar", sidecar),
         ("activator", servers::activator(&options.program, &daemon, &activator_flags)?),
-    ]
-    .map(|(name, server)| (name, server, Vec::new()));
+    ];
+    // The events come from this process, which cannot be a local pod.
+    if work != Work::Events {
+        servers.push(("local ingress", servers::local_ingress(options, work, &certificate)?));
+    }
+    let mut proxies = Vec::from_iter(servers.into_iter().map(|(name, server)| (name, server, Vec::new())));
+    let count = proxies.len();
     for (name, server, _) in &proxies {
         pin(server.guard.pid(), Core::Measured)?;
         turn(server, work, 1).with_context(|| format!("warming up {name}"))?;
     }
     for round in 0..options.rounds as usize {
         // Each round begins with another proxy, so that none always follows the same one.
-        for place in 0..proxies.len() {
-            let (name, server, turns) = &mut proxies[(round + place) % proxies.len()];
+        for place in 0..count {
+            let (name, server, turns) = &mut proxies[(round + place) % count];
             turns.push(turn(server, work, options.seconds).with_context(|| format!("measuring {name}"))?);
         }
     }

@@ -1,4 +1,4 @@
-//! What the sidecar and the activator cost beside nginx and HAProxy, and what holding adds to a cold start.
+//! What our three proxies cost beside nginx and HAProxy, and what holding adds to a cold start.
 //! docs/development/performance.md gives the method.
 
 mod cold;
@@ -21,11 +21,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, value_parser};
 
-/// Measures the sidecar and the activator beside nginx and HAProxy on loopback. Needs those, wrk and h2load
+/// Measures the sidecar, the activator and a local ingress beside nginx and HAProxy on loopback. Needs those, wrk and h2load
 #[derive(Parser)]
 struct Options {
     /// The kinds of load
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "http1,tls,h2c,events")]
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "http1,tls,h2c,events,downloads,uploads,connections"
+    )]
     work: Vec<work::Work>,
     /// Rounds of load; in each, every proxy has one turn
     #[arg(long, default_value_t = 7, value_parser = value_parser!(u32).range(1..=1000))]

@@ -11,9 +11,10 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use crate::{
+    Options,
     http::{HOST, free_address, until_listening, until_ok},
     support::process::{Guard, spawn_listening},
-    work::Work,
+    work::{DOWNLOAD_BYTES, Work},
 };
 
 /// The limit is far above the connections, so that every request is counted against a limit and none waits.
@@ -22,7 +23,7 @@ pub const HARD_LIMIT: u32 = 1000;
 pub struct Server {
     pub guard: Guard,
     pub address: SocketAddr,
-    _files: Option<TempDir>,
+    _files: Vec<TempDir>,
 }
 
 /// Self-signed, which the load's client does not check.
@@ -46,7 +47,23 @@ impl Certificate {
 }
 
 pub fn upstream(program: &Path, work: Work) -> Result<Server> {
-    nginx(program, "", if work == Work::H2c { "http2" } else { "" }, r#"return 200 "hello\n";"#)
+    nginx(program, upstream_files(work)?)
+}
+
+fn upstream_files(work: Work) -> Result<NginxFiles> {
+    const HELLO: &str = r#"return 200 "hello\n";"#;
+    let location = match work {
+        Work::Downloads => "root .; try_files /download =404;",
+        // A mirror is what makes nginx read the body first. An image is no answer to a POST, hence the error page.
+        Work::Uploads => {
+            "mirror /hello; client_body_buffer_size 128k; empty_gif; error_page 405 =200 /hello;"
+        }
+        _ => HELLO,
+    };
+    let locations = format!("location / {{ {location} }} location = /hello {{ {HELLO} }}");
+    let files = NginxFiles::new("", if work == Work::H2c { "http2" } else { "" }, &locations)?;
+    fs::write(files.folder.path().join("download"), vec![b'x'; DOWNLOAD_BYTES])?;
+    Ok(files)
 }
 
 pub fn nginx_proxy(
@@ -61,13 +78,19 @@ pub fn nginx_proxy(
         ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_protocols TLSv1.3;",
         pem = certificate.pem
     );
-    match work {
-        Work::Http1 => nginx(program, &http, "", PASS),
-        Work::Tls => nginx(program, &http, "ssl", PASS),
+    let (listen, pass) = match work {
+        Work::Http1 | Work::Connections => ("", PASS.to_owned()),
+        Work::Tls => ("ssl", PASS.to_owned()),
         // This is the proxy's only way to speak HTTP/2 to an upstream.
-        Work::H2c => nginx(program, &http, "http2", "grpc_pass grpc://app;"),
-        Work::Events => nginx(program, &http, "", &format!("{PASS} proxy_buffering off;")),
-    }
+        Work::H2c => ("http2", "grpc_pass grpc://app;".to_owned()),
+        Work::Events => ("", format!("{PASS} proxy_buffering off;")),
+        // By default, nginx would put both kinds of body in temporary files.
+        Work::Downloads => {
+            ("", format!("{PASS} proxy_buffering off; proxy_buffer_size 128k; proxy_buffers 4 128k;"))
+        }
+        Work::Uploads => ("", format!("{PASS} client_body_buffer_size 128k;")),
+    };
+    nginx(program, NginxFiles::new(&http, listen, &format!("location / {{ {pass} }}"))?)
 }
 
 pub fn haproxy(
@@ -78,7 +101,8 @@ pub fn haproxy(
 ) -> Result<Server> {
     let (files, address) = (tempfile::tempdir()?, free_address()?);
     let (front, back) = match work {
-        Work::Http1 => (String::new(), ""),
+        Work::Http1 | Work::Uploads | Work::Connections => (String::new(), ""),
+        Work::Downloads => ("\n option splice-response".to_owned(), ""),
         Work::Tls => (format!("ssl crt {}", certificate.pem), ""),
         Work::H2c => ("proto h2".to_owned(), "proto h2"),
         // Or it would hold events back to send several at once.
@@ -93,29 +117,67 @@ pub fn haproxy(
     fs::write(&path, config)?;
     let guard = Guard::spawn(Command::new(program).args(["-db", "-q", "-f"]).arg(path).stdin(Stdio::null()))?;
     until_listening(address)?;
-    Ok(Server { guard, address, _files: Some(files) })
+    Ok(Server { guard, address, _files: vec![files] })
 }
 
-/// Without a master, the process that is started is the one worker.
-fn nginx(program: &Path, http: &str, listen: &str, location: &str) -> Result<Server> {
-    let (files, address) = (tempfile::tempdir()?, free_address()?);
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid;
-        events {{ worker_connections 1024; }}
-        http {{
-            access_log off; keepalive_requests 1000000000;
-            client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
-            uwsgi_temp_path .; scgi_temp_path .;
-            {http}
-            server {{ listen {address} {listen}; location / {{ {location} }} }}
-        }}"
-    );
-    fs::write(files.path().join("nginx.conf"), config)?;
-    let mut command = Command::new(program);
-    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(files.path()).stdin(Stdio::null());
-    let guard = Guard::spawn(&mut command)?;
+/// A config for nginx, and what it serves.
+struct NginxFiles {
+    folder: TempDir,
+}
+
+impl NginxFiles {
+    /// Without a master, the process that is started is the one worker.
+    fn new(http: &str, listen: &str, locations: &str) -> Result<Self> {
+        let config = format!(
+            "daemon off; master_process off; pid nginx.pid;
+            events {{ worker_connections 1024; }}
+            http {{
+                access_log off; keepalive_requests 1000000000;
+                client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+                uwsgi_temp_path .; scgi_temp_path .;
+                {http}
+                server {{ listen ADDRESS {listen}; {locations} }}
+            }}"
+        );
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("template.conf"), config)?;
+        Ok(Self { folder })
+    }
+
+    /// The command line of an nginx that listens on `PORT`, as a local pod must.
+    fn command(&self, program: &Path) -> Vec<String> {
+        const START: &str = r#"cd "$1" && sed "s/ADDRESS/127.0.0.1:$PORT/" template.conf > nginx.conf &&
+            exec "$0" -e stderr -c nginx.conf -p "$1""#;
+        let paths = [program, self.folder.path()].map(|path| path.display().to_string());
+        ["sh", "-c", START].map(str::to_owned).into_iter().chain(paths).collect()
+    }
+}
+
+fn nginx(program: &Path, files: NginxFiles) -> Result<Server> {
+    let (address, line) = (free_address()?, files.command(program));
+    let mut command = Command::new(&line[0]);
+    let guard =
+        Guard::spawn(command.args(&line[1..]).env("PORT", address.port().to_string()).stdin(Stdio::null()))?;
     until_listening(address)?;
-    Ok(Server { guard, address, _files: Some(files) })
+    Ok(Server { guard, address, _files: vec![files.folder] })
+}
+
+/// A daemon whose one pod is another upstream. It stays in proxy mode, where both of its limiters do their work.
+pub fn local_ingress(options: &Options, work: Work, certificate: &Certificate) -> Result<Server> {
+    let (files, address) = (upstream_files(work)?, free_address()?);
+    let mut revision = serde_json::json!({
+        "command": files.command(&options.nginx),
+        "listen": address,
+        "container-concurrency": HARD_LIMIT,
+        "annotations": {"min-scale": "1", "max-scale": "1", "target-burst-capacity": "-1"},
+    });
+    if work == Work::Tls {
+        revision["tls"] = serde_json::json!({"cert": certificate.pem, "key": certificate.pem});
+    }
+    let mut daemon = daemon(&options.program, revision)?;
+    until_listening(address)?;
+    daemon._files.push(files.folder);
+    Ok(Server { address, ..daemon })
 }
 
 /// Also returns where it serves its load.
@@ -138,7 +200,7 @@ fn proxy(command: &mut Command) -> Result<(Server, SocketAddr)> {
     command.args(["--listen", &address.to_string(), "--stats-listen", "127.0.0.1:0"]);
     let (guard, stats) = spawn_listening(command)?;
     until_ok(stats, "/readyz")?;
-    Ok((Server { guard, address, _files: None }, stats))
+    Ok((Server { guard, address, _files: Vec::new() }, stats))
 }
 
 /// A daemon with one revision, `app`, whose other keys are given. The address is that for activators.
@@ -154,5 +216,5 @@ pub fn daemon(program: &Path, mut revision: serde_json::Value) -> Result<Server>
     let path = files.path().join("burstscale.yaml");
     fs::write(&path, config.to_string())?;
     let (guard, _) = spawn_listening(Command::new(program).args(["run", "--config"]).arg(&path))?;
-    Ok(Server { guard, address, _files: Some(files) })
+    Ok(Server { guard, address, _files: vec![files] })
 }

@@ -1,6 +1,6 @@
 //! The kinds of load, and one turn of each.
 
-use std::{net::SocketAddr, process::Command};
+use std::{fs, net::SocketAddr, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -15,7 +15,16 @@ pub enum Work {
     H2c,
     /// Streams of small server-sent events
     Events,
+    /// Responses of 1 MiB
+    Downloads,
+    /// Requests of 64 KiB, which the upstream reads before it answers
+    Uploads,
+    /// A connection for each request
+    Connections,
 }
+
+pub const DOWNLOAD_BYTES: usize = 1 << 20;
+const UPLOAD_SCRIPT: &str = r#"wrk.method = "POST"; wrk.body = string.rep("x", 65536)"#;
 
 pub struct Done {
     /// Requests, or events.
@@ -30,23 +39,33 @@ impl Work {
             Self::Tls => "TLS",
             Self::H2c => "h2c",
             Self::Events => "events",
+            Self::Downloads => "1 MiB downloads",
+            Self::Uploads => "64 KiB uploads",
+            Self::Connections => "a connection each",
         }
     }
 
     /// Any request that fails is an error.
     pub fn run(self, proxy: SocketAddr, seconds: u32) -> Result<Done> {
+        let url = format!("{}://{proxy}/", if self == Self::Tls { "https" } else { "http" });
         match self {
-            Self::Http1 => wrk(&format!("http://{proxy}/"), seconds),
-            Self::Tls => wrk(&format!("https://{proxy}/"), seconds),
-            Self::H2c => h2load(&format!("http://{proxy}/"), seconds),
+            Self::Http1 | Self::Tls | Self::Downloads => wrk(&url, seconds, &[]),
+            Self::Connections => wrk(&url, seconds, &["--header", "Connection: close"]),
+            Self::Uploads => {
+                let script = tempfile::NamedTempFile::new()?;
+                fs::write(&script, UPLOAD_SCRIPT)?;
+                wrk(&url, seconds, &["--script", &script.path().to_string_lossy()])
+            }
+            Self::H2c => h2load(&url, seconds),
             Self::Events => Ok(Done { count: events::read(proxy, seconds)?, p99_millis: None }),
         }
     }
 }
 
-fn wrk(url: &str, seconds: u32) -> Result<Done> {
+fn wrk(url: &str, seconds: u32, flags: &[&str]) -> Result<Done> {
     let text = output(
         Command::new("wrk")
+            .args(flags)
             .args(["--threads", "1", "--connections", "32", "--latency", "--duration", &seconds.to_string()])
             .args(["--header", &format!("Host: {HOST}"), url]),
     )?;
