@@ -18,7 +18,8 @@ mod usage;
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DynamicObject;
+use kube::api::{ApiResource, DynamicObject};
+use kube::{Api, Client, Resource};
 use serde_json::Value;
 
 use crate::autoscaler::time::Second;
@@ -62,6 +63,12 @@ impl<T: Kind> Projection for T {
     }
 }
 
+/// The API of a built-in kind, with its objects as plain JSON. The readers and writers of a whole typed Pod or
+/// Service would be a large part of the program's build.
+pub fn untyped_api<T: Resource<DynamicType = ()>>(client: &Client, namespace: &str) -> Api<DynamicObject> {
+    Api::namespaced_with(client.clone(), namespace, &ApiResource::erase::<T>(&()))
+}
+
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -99,6 +106,6 @@ fn condition_since(object: &DynamicObject, name: &str, status: &str) -> Option<S
 }
 
 /// `True`, `False` or `Unknown`, if the object has the condition.
-fn condition<'a>(object: &'a DynamicObject, name: &str) -> Option<&'a str> {
+pub fn condition<'a>(object: &'a DynamicObject, name: &str) -> Option<&'a str> {
     items(&object.data["status"]["conditions"]).find(|it| it["type"] == name)?["status"].as_str()
 }

@@ -11,13 +11,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 
@@ -26,6 +25,7 @@ pub use leases::{BucketLease, Party};
 pub use rights::Review;
 
 use super::buckets::bucket::{HANDED_BACK, TAKEN_OVER};
+use crate::kubernetes::objects::{condition, items, strings, untyped_api};
 use plan::{HandoverState, KnativePod, Rollout, Step};
 
 /// The name of Knative's Deployment and Service, and its pods' label `app`.
@@ -48,8 +48,8 @@ impl Handover {
         Ok(Self { client, knative_namespace: knative_namespace.to_owned() })
     }
 
-    fn api<T: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<T> {
-        Api::namespaced(self.client.clone(), &self.knative_namespace)
+    fn api<T: Resource<DynamicType = ()>>(&self) -> Api<DynamicObject> {
+        untyped_api::<T>(&self.client, &self.knative_namespace)
     }
 
     /// Reads the Deployment before its pods, so that a rollout which is complete is never seen with its old pods.
@@ -59,12 +59,13 @@ impl Handover {
         let pods =
             self.api::<Pod>().list(&ListParams::default().labels(&format!("app={AUTOSCALER}"))).await?;
         let service = self.api::<Service>().get_opt(AUTOSCALER).await?;
-        let leases = self.api::<Lease>().list(&ListParams::default()).await?;
+        let leases = Api::<Lease>::namespaced(self.client.clone(), &self.knative_namespace);
+        let leases = leases.list(&ListParams::default()).await?;
 
-        let labels = deployment
-            .as_ref()
-            .and_then(|deployment| deployment.spec.as_ref()?.template.metadata.as_ref()?.labels.as_ref());
-        let selects = |(key, value)| labels.is_some_and(|labels| labels.get::<String>(key) == Some(value));
+        let labels =
+            deployment.as_ref().map(|it| strings(&it.data["spec"]["template"]["metadata"]["labels"]));
+        let selects =
+            |(key, value)| labels.as_ref().is_some_and(|labels| labels.get::<String>(key) == Some(value));
         let pods = pods.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).map(|it| KnativePod {
             name: it.name_any(),
             is_ready: is_ready(it),
@@ -140,20 +141,15 @@ impl Handover {
 
     /// Each ready pod of the daemon: its name, and the path at which the API server proxies to it.
     pub async fn daemons(&self, namespace: &str) -> Result<Vec<(String, String)>> {
-        let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let api = untyped_api::<Pod>(&self.client, namespace);
         let pods = api.list(&ListParams::default().labels(DAEMON_SELECTOR)).await?;
-        let with_path = |pod: &Pod| {
-            let mut ports = pod.spec.as_ref()?.containers.iter().flat_map(|it| it.ports.iter().flatten());
-            let (name, port) =
-                (pod.name_any(), ports.find(|it| it.name.as_deref() == Some("http"))?.container_port);
+        let with_path = |pod: &DynamicObject| {
+            let containers = || items(&pod.data["spec"]["containers"]);
+            let port = containers().flat_map(|it| items(&it["ports"])).find(|it| it["name"] == "http")?;
+            let (name, port) = (pod.name_any(), &port["containerPort"]);
             // Nothing else in a pod says that the daemon speaks TLS.
-            let mut probes = pod
-                .spec
-                .as_ref()?
-                .containers
-                .iter()
-                .filter_map(|container| container.readiness_probe.as_ref()?.http_get.as_ref());
-            let scheme = if probes.any(|it| it.scheme.as_deref() == Some("HTTPS")) { "https:" } else { "" };
+            let is_tls = containers().any(|it| it["readinessProbe"]["httpGet"]["scheme"] == "HTTPS");
+            let scheme = if is_tls { "https:" } else { "" };
             let path = format!("/api/v1/namespaces/{namespace}/pods/{scheme}{name}:{port}/proxy/");
             Some((name, path))
         };
@@ -168,25 +164,25 @@ impl Handover {
     }
 }
 
-fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+fn is_ready(pod: &DynamicObject) -> bool {
+    condition(pod, "Ready") == Some("True")
 }
 
 /// An ExternalName ignores its selector.
-fn selector_of(service: Service) -> BTreeMap<String, String> {
-    let spec = service.spec.filter(|spec| spec.type_.as_deref() != Some("ExternalName"));
-    spec.and_then(|it| it.selector).unwrap_or_default()
+fn selector_of(service: DynamicObject) -> BTreeMap<String, String> {
+    let spec = &service.data["spec"];
+    if spec["type"] == "ExternalName" { BTreeMap::new() } else { strings(&spec["selector"]) }
 }
 
-fn rollout_of(deployment: &Deployment) -> Rollout {
-    let (spec, status) = (deployment.spec.as_ref(), deployment.status.clone().unwrap_or_default());
-    let replicas = spec.and_then(|it| it.replicas).unwrap_or(1);
-    let counts = [status.replicas, status.updated_replicas, status.available_replicas];
+fn rollout_of(deployment: &DynamicObject) -> Rollout {
+    let (spec, status) = (&deployment.data["spec"], &deployment.data["status"]);
+    let count = |number: &Value| i32::try_from(number.as_i64()?).ok();
+    let replicas = count(&spec["replicas"]).unwrap_or(1);
+    let counts = ["replicas", "updatedReplicas", "availableReplicas"].map(|name| count(&status[name]));
     Rollout {
         replicas,
-        is_paused: spec.is_some_and(|it| it.paused == Some(true)),
-        is_complete: status.observed_generation >= deployment.metadata.generation
+        is_paused: spec["paused"] == true,
+        is_complete: status["observedGeneration"].as_i64() >= deployment.metadata.generation
             && counts.iter().all(|it| it.unwrap_or(0) == replicas),
     }
 }
