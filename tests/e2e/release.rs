@@ -1,9 +1,19 @@
-//! What comes with the program: help, completions and the systemd unit.
+//! What comes with the program: help, completions, the systemd unit, its version, its package and its rights.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
+use regex::Regex;
+use serde_json::Value;
+
+use crate::interface::source::files;
 use crate::support::{BINARY, Outcome, Scratch, burstscale, project_file};
+
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(project_file("").join(path)).unwrap()
+}
 
 fn output(args: &[&str]) -> String {
     Outcome::of(&mut burstscale(args)).text().to_owned()
@@ -41,11 +51,66 @@ fn bash_completes_commands_and_flags() {
 #[ignore = "needs systemd-analyze"]
 fn systemd_finds_no_fault_in_the_unit() {
     let files = Scratch::new();
-    let unit = fs::read_to_string(project_file("conf/burstscale.service")).unwrap();
+    let unit = read("conf/burstscale.service");
     let verify = |unit: &str| {
         let path = files.write("burstscale.service", unit.replace("/usr/local/bin/burstscale", BINARY));
         Outcome::of(Command::new("systemd-analyze").args(["verify", "--man=no"]).arg(path)).stderr
     };
     assert!(!verify(&unit).contains("burstscale"), "{}", verify(&unit));
     assert!(verify(&unit.replace("KillMode", "KillMood")).contains("KillMood"));
+}
+
+#[test]
+fn the_chart_the_manifests_and_the_manual_have_the_crates_version() {
+    let version = Regex::new(r"(?m)(?:^version: |^appVersion: |newTag: |/burstscale:)(\d\S*)").unwrap();
+    let text = [files("conf", "yaml"), files("docs", "md"), vec![read("README.md")]].concat().join("\n");
+    let mut found = Vec::from_iter(version.captures_iter(&text).map(|it| it[1].to_owned()));
+    found.push(Outcome::of(&mut Command::new(project_file(".ci/version"))).text().trim().to_owned());
+    let are_the_crates = found.iter().all(|it| it == env!("CARGO_PKG_VERSION"));
+    assert!(found.len() >= 5 && are_the_crates, "{found:?}: run .ci/version {}", env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn the_security_page_lists_the_rights_of_each_install_and_no_others() {
+    fn texts(list: &Value) -> Vec<&str> {
+        list.as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+    }
+    let mut granted = BTreeSet::new();
+    for directory in fs::read_dir(project_file("conf/kubernetes")).unwrap().map(Result::unwrap) {
+        let (install, path) = (directory.file_name(), directory.path().join("rbac.yaml"));
+        let roles: Vec<Value> =
+            serde_saphyr::from_multiple(&fs::read_to_string(path).unwrap_or_default()).unwrap();
+        for role in &roles {
+            let place = role["metadata"]["namespace"].as_str().unwrap_or("the cluster");
+            for rule in role["rules"].as_array().into_iter().flatten() {
+                let group = if rule["apiGroups"][0] == "metrics.k8s.io" { ".metrics" } else { "" };
+                let mut names =
+                    Vec::from_iter(texts(&rule["resourceNames"]).iter().map(|it| format!("/{it}")));
+                names.resize(names.len().max(1), String::new());
+                for (resource, name) in texts(&rule["resources"])
+                    .into_iter()
+                    .flat_map(|it| names.iter().map(move |name| (it, name)))
+                {
+                    let right =
+                        |verb| format!("{} {place} {verb} {resource}{group}{name}", install.display());
+                    granted.extend(texts(&rule["verbs"]).into_iter().map(right));
+                }
+            }
+        }
+    }
+
+    let page = read("docs/reference/security.md").replace('`', "");
+    let rows = page.lines().skip_while(|line| !line.starts_with("| install")).skip(2);
+    let (mut listed, mut install, mut place) = (BTreeSet::new(), "", "");
+    for row in rows.take_while(|line| line.starts_with('|')) {
+        let cells = Vec::from_iter(row.split('|').map(str::trim));
+        // An empty cell is as the one above it.
+        install = if cells[1].is_empty() { install } else { cells[1] };
+        place = if cells[3].is_empty() { place } else { cells[3] };
+        for resource in cells[4].split(", ") {
+            listed.extend(cells[5].split(", ").map(|verb| format!("{install} {place} {verb} {resource}")));
+        }
+    }
+    assert!(!listed.is_empty());
+    assert_eq!(Vec::from_iter(granted.symmetric_difference(&listed)), [&String::new(); 0]);
 }
