@@ -5,12 +5,12 @@ COPY Cargo.toml Cargo.lock ./
 COPY benches benches
 COPY fuzz fuzz
 COPY src src
-RUN cargo build --release --locked
+RUN cargo build --profile dist --locked
 
 # The same Debian release as above, for the same glibc.
 FROM debian:12.12-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /build/target/release/burstscale /usr/local/bin/
+COPY --from=build /build/target/dist/burstscale /usr/local/bin/
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532
 # A published port does not reach a container's loopback. This overrides a config's `listen`.

@@ -11,7 +11,7 @@ use crate::config::{HOST_AND_PORT, PORT, Port, read_text};
 use crate::kubernetes::inject::{self, Change, Options};
 
 const IMAGE: Rule<String> = Rule {
-    allowed: "an image, such as registry.example/burstscale:0.1.0",
+    allowed: concat!("an image, such as registry.example/burstscale:", env!("CARGO_PKG_VERSION")),
     parse: |text| (!text.is_empty() && !text.contains(char::is_whitespace)).then(|| text.to_owned()),
 };
 

@@ -23,7 +23,7 @@ use crate::support::{
     Answer, BINARY, Cluster, Daemon, Outcome, Scratch, burstscale, path_of, poll, project_file,
 };
 
-const IMAGE: &str = "registry.example/burstscale:0.1.0";
+const IMAGE: &str = concat!("registry.example/burstscale:", env!("CARGO_PKG_VERSION"));
 const CURL_IMAGE: &str = "docker.io/curlimages/curl:8.11.1";
 const PORT_FORWARD: &str = "kubectl -n burstscale port-forward service/burstscale 9642";
 
