@@ -8,6 +8,7 @@ mod owner;
 mod reload;
 pub mod server;
 pub mod signals;
+mod systemd;
 mod workers;
 
 use std::net::SocketAddr;
@@ -16,7 +17,8 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwapOption;
-use futures_util::future::join_all;
+use futures_util::FutureExt;
+use futures_util::future::{OptionFuture, join, join_all};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
@@ -29,8 +31,8 @@ use crate::autoscaler::settings::AutoscalerConfig;
 use crate::config::{Config, Discovery, RevisionConfig};
 use crate::kubernetes::Kubernetes;
 use crate::kubernetes::knative::stat_socket::StatSocket;
-use crate::local::LocalRevisions;
-use crate::net::{self, open_files};
+use crate::local::{Door, LocalRevisions, Predecessor, Socket, SocketKey, Sockets, TakeOver};
+use crate::net::open_files;
 use crate::recording::recorder::{Recorder, Writing};
 use crate::revision::clock::Clock;
 use crate::revision::state::{Directory, Keeper};
@@ -53,28 +55,39 @@ pub struct Daemon {
     listed: StaticDiscovery,
     listeners: Listeners,
     kubernetes: Option<Kubernetes>,
-    stat_socket: Option<StatSocket>,
+    stat_socket: Option<(StatSocket, Arc<Socket>)>,
     recording: Option<Writing>,
     keepers: Vec<Keeper>,
     _tasks: JoinSet<()>,
-    _workers: DropGuard,
+    workers: DropGuard,
 }
 
 impl Daemon {
-    /// Takes the revisions out of `config`.
-    pub async fn start(config: &mut Config, credentials: Credentials) -> Result<Self> {
-        // Ports are bound first, so that a port which is taken starts no process.
-        let ports = BoundPorts::to(config)?;
+    /// Takes the revisions out of `config`. If this fails, the daemon that it would `take_over` from goes on as it was.
+    pub async fn start(
+        config: &mut Config,
+        credentials: Credentials,
+        take_over: Option<TakeOver>,
+    ) -> Result<Self> {
+        let (open_files, clock) = (open_files::raise_limit(), Clock::anchored_now());
+        let mut locals = LocalRevisions::new(clock);
+        let predecessor = match take_over {
+            Some(take_over) => Predecessor::find(take_over, config.listen, &locals).await?,
+            None => None,
+        };
+        // Ports are bound first, so that a port which is taken starts no process and accepts no client.
+        let ports = BoundPorts::to(config, &locals.sockets)?;
+        let ingresses = bind_ingresses(config, &locals.sockets)?;
         // Knative forwards reports from the moment that a Lease is claimed.
         let stand_in = config.kubernetes.as_ref().and_then(|it| it.stand_in.as_ref());
-        let for_stats = stand_in.map(|it| net::bind(it.stat_listen)).transpose()?;
+        let for_stats = stand_in.map(|it| locals.sockets.bind(SocketKey::new(it.stat_listen, "stat-listen")));
+        let for_stats = for_stats.transpose()?;
 
         let daemon_metrics = DaemonMetrics::install()?;
         DaemonMetrics::export_shard(config.shard);
-        let (open_files, stop) = (open_files::raise_limit(), CancellationToken::new());
-        let (workers, _workers) =
+        let stop = CancellationToken::new();
+        let (workers, workers_guard) =
             (Workers::start(config.workers, &stop).context("workers")?, stop.drop_guard());
-        let clock = Clock::anchored_now();
         let client = Arc::new(Client::new(open_files.saturating_sub(workers.open_files())));
         client.prometheus.store(config.prometheus.clone().into());
         client.pod_tls.store(credentials.pods.clone());
@@ -84,7 +97,7 @@ impl Daemon {
         let budgets = Arc::new(Budgets::default());
         declare(&budgets, &config.cluster);
         let registry = start_registry(
-            workers,
+            workers.clone(),
             clock,
             client.clone(),
             hub.clone(),
@@ -99,10 +112,16 @@ impl Daemon {
                     .await?,
             );
         }
-        let (mut listed, mut locals) =
-            (StaticDiscovery::new(registry.clone(), config.shard), LocalRevisions::new(clock));
+        let mut listed = StaticDiscovery::new(registry.clone(), config.shard);
         info!(revisions = config.revisions.len(), "loaded the config");
+        // No revision may decide before all pods that were inherited are known.
+        let paused = predecessor.is_some().then(|| workers.pause());
         apply(&registry, &mut listed, &mut locals, std::mem::take(&mut config.revisions))?;
+        locals.keep_room(&budgets);
+        drop((paused, ingresses));
+        if let Some(predecessor) = predecessor {
+            predecessor.replace(&mut locals).await?;
+        }
 
         let directory = config.state_dir.clone().map(|path| Directory { path, shard: config.shard });
         let keepers = [
@@ -113,7 +132,9 @@ impl Daemon {
         tasks.spawn(daemon_metrics.clone().run_upkeep());
         let stat_socket = for_stats
             .zip(kubernetes.as_ref().and_then(Kubernetes::in_charge))
-            .map(|(listener, in_charge)| StatSocket::start(listener, registry.clone(), clock, in_charge))
+            .map(|(socket, in_charge)| {
+                StatSocket::start(socket.listen()?, registry.clone(), clock, in_charge).map(|it| (it, socket))
+            })
             .transpose()?;
         let reload_error = Arc::<ArcSwapOption<String>>::default();
         let shared = ServerState {
@@ -128,7 +149,7 @@ impl Daemon {
             activators_tls: None,
         };
         let listeners = Listeners::start(ports, shared, hub, config, &credentials)?;
-        let address = listeners.address()?;
+        let address = listeners.address();
         info!(%address, "listening");
         Ok(Self {
             registry,
@@ -144,32 +165,55 @@ impl Daemon {
             recording,
             keepers: keepers.into_iter().flatten().collect(),
             _tasks: tasks,
-            _workers,
+            workers: workers_guard,
         })
     }
 
-    /// Lets local requests end, unless a second signal comes.
-    pub async fn stop(self) -> Result<()> {
-        let impatient = signals::stop()?;
-        if let Some(kubernetes) = self.kubernetes {
-            kubernetes.stop().await;
-        }
-        if let Some(stat_socket) = self.stat_socket {
-            stat_socket.stop().await;
-        }
-        let open_requests = self.locals.metrics.open_requests();
-        if open_requests > 0 {
-            info!(open_requests, "waiting for local requests to end; a second signal ends them now");
-        }
-        tokio::select! {
-            () = self.locals.stop() => {}
-            () = impatient => {}
-        }
-        if let Some(recording) = self.recording {
-            recording.finish().await;
-        }
+    /// Lets local requests end, unless a further signal comes. A successor can come through `door` meanwhile.
+    pub async fn stop(self, door: Option<&Door>) -> Result<()> {
+        let (impatient, drained) = (signals::stop()?, CancellationToken::new());
+        let leave_the_cluster = async {
+            if let Some(kubernetes) = self.kubernetes {
+                kubernetes.stop().await;
+            }
+            if let Some((stat_socket, _socket)) = self.stat_socket {
+                stat_socket.stop().await;
+            }
+        };
+        let drain = async {
+            let open_requests = self.locals.metrics.open_requests();
+            if open_requests > 0 {
+                info!(open_requests, "waiting for local requests to end; a further signal ends them now");
+            }
+            tokio::select! {
+                () = self.locals.stop() => {}
+                () = impatient => {}
+            }
+        };
+        // Held requests need decisions, and operators the gauges, until the end or until a successor has these jobs.
+        let retire = async {
+            let is_taken_over = tokio::select! {
+                biased;
+                Some(()) = OptionFuture::from(door.map(Door::taken_over)) => true,
+                () = drained.cancelled() => false,
+            };
+            let stop_deciding = async {
+                drop(self.workers);
+                OptionFuture::from(self.recording.map(Writing::finish)).await;
+            };
+            tokio::join!(self.listeners.close(is_taken_over), stop_deciding);
+        };
+        tokio::join!(join(leave_the_cluster, drain).map(|_| drained.cancel()), retire);
         Ok(())
     }
+}
+
+fn bind_ingresses(config: &Config, sockets: &Sockets) -> Result<Vec<Arc<Socket>>> {
+    let bind = |RevisionConfig { id, discovery, .. }: &RevisionConfig| {
+        let Discovery::Local(local) = discovery else { return None };
+        Some(sockets.bind(SocketKey::new(local.server.as_ref()?.listen, id)).with_context(|| id.to_string()))
+    };
+    config.revisions.iter().filter(|revision| config.shard.has(&revision.id)).filter_map(bind).collect()
 }
 
 /// Each revision that is added gets its task, on the worker that owns it.
@@ -227,23 +271,29 @@ fn apply(
     locals.apply(commands.into_iter().filter_map(|(id, config)| Some((registry.get(&id)?, config))).collect())
 }
 
-/// Runs `config`, and whatever replaces it at `path`, until a signal to stop.
+/// Runs `config`, and whatever replaces it at `path`, until a signal to stop or until a successor takes over.
 pub async fn run(
     path: &Path,
     version: FileVersion,
     mut config: Config,
     credentials: Credentials,
+    take_over: TakeOver,
 ) -> Result<()> {
-    let (stop, hangup) = (signals::stop()?, signals::hangup()?);
-    let mut daemon = Daemon::start(&mut config, credentials).await?;
+    let (stop, hangup, upgrades) = (signals::stop()?, signals::hangup()?, systemd::Upgrades::new()?);
+    let mut daemon = Daemon::start(&mut config, credentials, Some(take_over)).await?;
+    let door = Door::open(daemon.address, &daemon.locals, systemd::name_main_process);
+    let upgrades = OptionFuture::from(upgrades.map(|upgrades| upgrades.follow(daemon.address)));
     let mut reloads =
         reload::Reloads::new(path, version, config.outline.clone(), hangup, daemon.reload_error.clone());
 
     // The cluster is still followed during the last saves, so that they hold up no wake.
-    let keepers = std::mem::take(&mut daemon.keepers);
     let stop = async {
-        stop.await;
-        join_all(keepers.into_iter().map(Keeper::finish)).await;
+        tokio::select! {
+            () = stop => {}
+            () = door.taken_over() => {}
+        }
+        door.give_way();
+        join_all(daemon.keepers.drain(..).map(Keeper::finish)).await;
     };
     let (reloaded, cluster_keys) = tokio::sync::watch::channel(config.cluster.clone());
     let follow_the_file = reloads.follow(|next, credentials| {
@@ -267,8 +317,9 @@ pub async fn run(
     };
     tokio::select! {
         () = stop => {}
+        Some(never) = upgrades => match never {},
         never = follow_the_file => match never {},
         never = follow_the_cluster => match never {},
     }
-    daemon.stop().await
+    daemon.stop(Some(&door)).await
 }

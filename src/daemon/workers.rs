@@ -17,6 +17,7 @@ const MAX_WORKERS: usize = 8;
 /// The files that one runtime keeps open.
 const FILES_PER_WORKER: usize = 4;
 
+#[derive(Clone)]
 pub struct Workers(Vec<Handle>);
 
 impl Workers {
@@ -34,6 +35,16 @@ impl Workers {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let count = count.map_or(cores.min(MAX_WORKERS), |count| count.get().into());
         (0..count).map(start).collect::<io::Result<_>>().map(Self)
+    }
+
+    /// No task that is spawned from now on runs until the result is dropped.
+    pub fn pause(&self) -> impl Sized + use<> {
+        let pause = |worker: &Handle| {
+            let (resume, paused) = std::sync::mpsc::channel::<()>();
+            worker.spawn(async move { paused.recv() });
+            resume
+        };
+        Vec::from_iter(self.0.iter().map(pause))
     }
 
     pub fn open_files(&self) -> usize {

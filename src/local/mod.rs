@@ -1,6 +1,7 @@
 //! Revisions that run on this machine: child processes behind sidecars, and a local ingress.
 
 mod failed_starts;
+mod handover;
 mod idle_websockets;
 mod listener;
 mod liveness;
@@ -10,6 +11,7 @@ mod plan;
 mod pod;
 mod port;
 mod process;
+mod roster;
 mod socket;
 mod supervisor;
 
@@ -24,16 +26,19 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use handover::{Door, Predecessor, TakeOver};
+pub use socket::{Socket, SocketKey, Sockets};
+
 use crate::config::{LocalConfig, ServerConfig};
 use crate::net::tls::Acceptor;
 use crate::prometheus::encoder::{Labels, TextEncoder};
 use crate::proxy::sidecar::Probe;
 use crate::proxy::{Ingresses, LocalIngress, RequestMetrics, Role, Timeouts};
 use crate::revision::clock::Clock;
-use crate::revision::{Revision, RevisionId};
+use crate::revision::{Budgets, Revision, RevisionId};
 use listener::{Backends, Listener};
 use pod::{Server, Template};
-use socket::Sockets;
+use roster::{Member, Roster};
 use supervisor::Supervisor;
 
 /// What became of each local revision's requests.
@@ -83,20 +88,14 @@ struct Running {
     ingress: Option<Arc<LocalIngress>>,
 }
 
-/// What tells local ingresses apart.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct ListenKey {
-    address: SocketAddr,
-    /// With port 0, each revision gets a port of its own.
-    owner: Option<RevisionId>,
-}
-
 pub struct LocalRevisions {
     clock: Clock,
     pub metrics: Arc<LocalMetrics>,
     running: HashMap<RevisionId, Running>,
-    listeners: BTreeMap<ListenKey, Arc<Listener>>,
-    sockets: Sockets,
+    listeners: BTreeMap<SocketKey, Arc<Listener>>,
+    /// All of the daemon's listening sockets, and not only the ingresses'.
+    pub sockets: Sockets,
+    roster: Arc<Roster>,
     /// The tasks of all revisions and listeners, including those that are draining.
     tasks: JoinSet<()>,
     _reaper: AbortOnDropHandle<()>,
@@ -110,6 +109,7 @@ impl LocalRevisions {
             running: HashMap::new(),
             listeners: BTreeMap::new(),
             sockets: Sockets::default(),
+            roster: Arc::default(),
             tasks: JoinSet::new(),
             _reaper: AbortOnDropHandle::new(tokio::spawn(orphans::keep_reaping())),
         }
@@ -139,9 +139,11 @@ impl LocalRevisions {
                 });
                 let (address, timeouts) = (server.listen, timeouts_of(&server));
                 ingress.set_timeouts(timeouts);
-                let backends = wanted
-                    .entry(ListenKey { address, owner: (address.port() == 0).then(|| id.clone()) })
-                    .or_insert_with(|| Backends { ingresses: Ingresses::default(), timeouts, tls });
+                let backends = wanted.entry(SocketKey::new(address, &id)).or_insert_with(|| Backends {
+                    ingresses: Ingresses::default(),
+                    timeouts,
+                    tls,
+                });
                 backends.timeouts.response = backends.timeouts.response.max(timeouts.response);
                 backends.ingresses.add(ingress.clone(), server.trusted_proxies);
                 running.ingress = Some(ingress);
@@ -149,7 +151,13 @@ impl LocalRevisions {
             self.running.insert(id, running);
         }
         self.metrics.0.retain(|id, _| self.running.contains_key(id));
+        self.roster.forget_the_ended();
         self.listen(wanted)
+    }
+
+    /// Counts every pod that was inherited in the budget that it came out of, once the first config has been applied.
+    pub fn keep_room(&self, budgets: &Budgets) {
+        self.roster.keep_room(budgets);
     }
 
     fn run(&mut self, revision: &Arc<Revision>, template: Arc<Template>, before: Option<Running>) -> Running {
@@ -158,12 +166,20 @@ impl LocalRevisions {
             return running;
         }
         let ((template, templates), stop) = (watch::channel(template), CancellationToken::new());
-        let supervisor = Supervisor::new(revision.clone(), self.clock, self.metrics.of(&revision.id));
-        self.tasks.spawn(supervisor.run(templates, stop.clone()));
-        Running { template, pods_guard: Arc::new(stop.drop_guard()), ingress: None }
+        let (pods_guard, metrics) = (Arc::new(stop.clone().drop_guard()), self.metrics.of(&revision.id));
+        let member = Member {
+            revision: Arc::downgrade(revision),
+            ingress: metrics.ingress.clone(),
+            pods_guard: Arc::downgrade(&pods_guard),
+        };
+        let carried_pods = self.roster.join(&revision.id, member);
+        let supervisor =
+            Supervisor::new(revision.clone(), self.clock, metrics, self.roster.clone(), carried_pods);
+        self.tasks.spawn(supervisor.run(templates, stop));
+        Running { template, pods_guard, ingress: None }
     }
 
-    fn listen(&mut self, wanted: BTreeMap<ListenKey, Backends>) -> Result<()> {
+    fn listen(&mut self, wanted: BTreeMap<SocketKey, Backends>) -> Result<()> {
         let (before, mut result) = (std::mem::take(&mut self.listeners), Ok(()));
         let ports: HashSet<_> = wanted.keys().map(|it| it.address.port()).collect();
         // A local ingress that moves stays open until the new one is, unless it is in another's way.
@@ -173,7 +189,7 @@ impl LocalRevisions {
         }));
         for (listen, backends) in wanted {
             let old = before.get(&listen);
-            let socket = old.map_or_else(|| self.sockets.at(listen.address), |old| old.socket.clone());
+            let socket = old.map_or_else(|| self.sockets.at(listen.clone()), |old| old.socket.clone());
             let ids = Vec::from_iter(backends.ingresses.ids().cloned());
             let named = || ids.iter().min().map(ToString::to_string).unwrap_or_default();
             result = result.and(socket.listen().map(drop).with_context(named));
@@ -193,10 +209,16 @@ impl LocalRevisions {
         result
     }
 
-    /// Drains every local ingress, and then stops the pods.
+    /// Drains every local ingress, and then stops the pods. Those that a successor uses stay until it lets them go.
     pub async fn stop(mut self) {
-        self.running.clear();
         self.listeners.clear();
+        loop {
+            self.running.retain(|id, _| self.roster.is_being_replaced(id));
+            if self.running.is_empty() {
+                break;
+            }
+            tokio::time::sleep(handover::TICK).await;
+        }
         self.tasks.join_all().await;
     }
 }

@@ -55,6 +55,8 @@ pub struct Server {
 pub struct Launch {
     pub revision: RevisionId,
     pub name: Arc<str>,
+    /// The pod's `POD_INDEX`.
+    pub index: u32,
     pub template: Arc<Template>,
     pub metrics: Arc<RequestMetrics>,
     pub meter_epoch: Instant,
@@ -73,6 +75,8 @@ pub struct Serving {
 }
 
 pub enum PodEvent {
+    /// The pod's command runs, in this process group.
+    Started { group: i32 },
     /// Why the pod is not ready yet, once that has taken a while.
     Waiting(String),
     /// The pod is ready. A worker serves nothing, and has `None`.
@@ -88,8 +92,10 @@ pub async fn run(launch: Launch, notify: impl Fn(PodEvent)) -> Result<()> {
     let address = port.as_ref().map(|port| port.address);
     let (output, is_logged) =
         output::start(launch.revision.clone(), launch.name.clone()).context("cannot read its output")?;
-    let mut process = Process::start(&launch.template.program, address.map(|it| it.port()), output)
-        .context("its command could not be run")?;
+    let mut process =
+        Process::start(&launch.template.program, address.map(|it| it.port()), launch.index, output)
+            .context("its command could not be run")?;
+    notify(PodEvent::Started { group: process.group });
     let until_stopped = async {
         match launch.template.server.as_ref().zip(address) {
             Some((server, address)) => serve(&launch, server, address, &notify).await,

@@ -4,6 +4,7 @@
 //! makes it send the group SIGTERM. The end of the pipe, which comes however the daemon ends, makes
 //! it send SIGKILL.
 
+use std::collections::HashSet;
 use std::io::{self, PipeWriter};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -25,14 +26,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Process {
     app: Child,
     warden: Child,
-    group: i32,
+    pub group: i32,
     stop_timeout: Duration,
     _owned: [OwnedChild; 2],
 }
 
 impl Process {
-    /// The app finds its port in `PORT`, and in place of `$(PORT)` in its arguments and variables.
-    pub fn start(program: &Program, port: Option<u16>, output: PipeWriter) -> Result<Self> {
+    /// The app finds its port in `PORT`, and in place of `$(PORT)` in its arguments and variables. So it does
+    /// its `POD_INDEX`.
+    pub fn start(program: &Program, port: Option<u16>, index: u32, output: PipeWriter) -> Result<Self> {
         let warden = Command::new("/bin/sh")
             .args(["-c", WARDEN])
             .process_group(0)
@@ -43,8 +45,10 @@ impl Process {
             .context("cannot start /bin/sh")?;
         let group = warden.id().and_then(|id| id.try_into().ok()).context("/bin/sh has ended")?;
         let (name, arguments) = program.command.split_first().context("the command is empty")?;
-        let port = port.map(|port| port.to_string());
-        let with_port = |text: &String| text.replace("$(PORT)", port.as_deref().unwrap_or_default());
+        let (port, index) = (port.map(|port| port.to_string()), index.to_string());
+        let expand = |text: &String| {
+            text.replace("$(PORT)", port.as_deref().unwrap_or_default()).replace("$(POD_INDEX)", &index)
+        };
         let mut app = Command::new(name);
         if let Some(directory) = &program.working_directory {
             // Otherwise the error would blame the program.
@@ -52,9 +56,11 @@ impl Process {
             app.current_dir(directory).env("PWD", path::absolute(directory)?);
         }
         let app = app
-            .args(arguments.iter().map(with_port))
+            .args(arguments.iter().map(expand))
             .env_remove("BURSTSCALE_ACTIVATORS__TOKEN")
-            .envs(program.env.iter().map(|(name, value)| (name, with_port(value))))
+            .env_remove("NOTIFY_SOCKET")
+            .env("POD_INDEX", &index)
+            .envs(program.env.iter().map(|(name, value)| (name, expand(value))))
             .envs(port.iter().map(|port| ("PORT", port)))
             .process_group(group)
             .stdin(Stdio::null())
@@ -109,14 +115,14 @@ impl Process {
     }
 
     async fn has_group_members(&self) -> bool {
-        let group = self.group;
-        tokio::task::spawn_blocking(move || has_group_members(group)).await.unwrap_or(false)
+        tokio::task::spawn_blocking(live_groups).await.is_ok_and(|groups| groups.contains(&self.group))
     }
 }
 
-/// Whether any live process but its leader is in the group.
-fn has_group_members(group: i32) -> bool {
-    all().any(|stat| !stat.has_ended && stat.group == group && stat.id != group.unsigned_abs())
+/// The process groups that have a live process besides their leader.
+pub fn live_groups() -> HashSet<i32> {
+    let members = all().filter(|stat| !stat.has_ended && stat.id != stat.group.unsigned_abs());
+    members.map(|stat| stat.group).collect()
 }
 
 pub struct ProcessStat {

@@ -72,6 +72,11 @@ impl Shutdown {
 
 /// Serves until it is dropped. A handler can have the client's address and its [`TimeLimit`] as extensions.
 pub async fn serve_router(listener: impl Into<Listener>, router: Router) {
+    serve_router_until(listener, router, Shutdown::default()).await;
+}
+
+/// As [`serve_router`], but it also returns once it has drained.
+pub async fn serve_router_until(listener: impl Into<Listener>, router: Router, shutdown: Shutdown) {
     let for_probes = Some(router.clone());
     let router = TowerToHyperService::new(router);
     let answer = move |mut request: Request<Incoming>, peer: Peer| {
@@ -82,16 +87,8 @@ pub async fn serve_router(listener: impl Into<Listener>, router: Router) {
     };
     // No answer here is a stream. Pings or a trickle must not keep a connection, or an unread response in memory.
     let longest_exchange = Some(Limits::CONTROL.silence);
-    accept(
-        listener.into(),
-        Limits::CONTROL,
-        longest_exchange,
-        for_probes,
-        Shutdown::default(),
-        no_fast_path,
-        answer,
-    )
-    .await;
+    accept(listener.into(), Limits::CONTROL, longest_exchange, for_probes, shutdown, no_fast_path, answer)
+        .await;
 }
 
 /// Serves until it is told to drain, and then returns when the requests under way have ended.

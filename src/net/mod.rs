@@ -29,7 +29,7 @@ pub use bind::{bind, limit_unsent};
 pub use downstream::{Downstream, until_cut_off};
 pub use early_answer::ReadToTheEnd;
 pub use limits::{Limits, MAX_HEADER, STREAM_WINDOW};
-pub use listener::{Listener, Shutdown, serve, serve_router, serve_with_fast_path};
+pub use listener::{Listener, Shutdown, serve, serve_router, serve_router_until, serve_with_fast_path};
 pub use peer::{Cut, Peer, TimeLimit};
 pub use stream::Stream;
 pub use transport::Transport;

@@ -10,7 +10,7 @@ use super::occupancy::Occupancy;
 use super::{Registry, Revision};
 use crate::autoscaler::budget::{MemberId, Pool, Room};
 use crate::autoscaler::scaling::{Activity, Claim};
-use crate::autoscaler::settings::Settings;
+use crate::autoscaler::settings::{Membership, Settings};
 use crate::autoscaler::time::Second;
 
 type SharedPool = Arc<Mutex<Pool<Occupancy>>>;
@@ -49,6 +49,17 @@ impl Budgets {
     pub fn room(&self, revision: &Revision, settings: &Settings) -> Option<Room> {
         let pool = self.pools.lock().get(&settings.budget.as_ref()?.name)?.clone();
         Some(pool.lock().room(|occupancy| occupancy.is_of(revision)))
+    }
+
+    /// Takes up the room of one pod that no revision counts, until the result is dropped. `None` for an unknown budget.
+    pub fn reserve(&self, name: &str, per_pod: u32) -> Option<Arc<()>> {
+        let (pool, pod) = (self.pools.lock().get(name)?.clone(), Arc::new(()));
+        let membership = Membership { name: name.to_owned(), per_pod: per_pod.max(1), priority: i32::MIN };
+        let (id, mut occupancy) =
+            (self.next_id.fetch_add(1, Ordering::Relaxed), Occupancy::of_reserved(&pod));
+        let pods = occupancy.look()?;
+        pool.lock().join(id, occupancy, &membership, pods);
+        Some(pod)
     }
 
     pub fn usage(&self) -> Vec<Usage> {

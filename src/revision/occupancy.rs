@@ -21,6 +21,8 @@ enum State {
     Removed,
     /// The revision has another budget now, or none.
     Moved(EarlierPods),
+    /// One pod that no revision counts, for as long as this lives.
+    Reserved(Weak<()>),
 }
 
 /// The pods that a revision had when it moved. Only ready pods have names here, so one that starts or drains is taken
@@ -82,8 +84,16 @@ impl Occupancy {
         Self::new(revision, State::Moved(EarlierPods::of(&revision.pods())))
     }
 
+    pub fn of_reserved(pod: &Arc<()>) -> Self {
+        let last = Pods { existing: 1, draining: 1, ..Pods::default() };
+        Self { revision: Weak::new(), last, state: State::Reserved(Arc::downgrade(pod)) }
+    }
+
     /// `None` once the revision is no member and has no pod left.
     pub fn look(&mut self) -> Option<Pods> {
+        if let State::Reserved(pod) = &self.state {
+            return pod.upgrade().map(|_| self.last);
+        }
         let revision = self.revision.upgrade()?;
         let set = revision.pods();
         self.last = match &mut self.state {
@@ -91,6 +101,7 @@ impl Occupancy {
             State::Member => revision.budgeted_pods(),
             State::Removed => Pods { asked_for: set.existing.saturating_sub(set.draining), ..set.counts() },
             State::Moved(earlier) => earlier.among(&set),
+            State::Reserved(_) => self.last,
         };
         (matches!(self.state, State::Member) || self.last.existing > 0).then_some(self.last)
     }

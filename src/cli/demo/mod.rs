@@ -35,14 +35,14 @@ pub fn run(args: &Args) -> Result<(), Exit> {
         let stop = signals::stop()?;
         let mut config = Config { listen: args.listen, ..shop::config()? };
         let credentials = Credentials::load(&config)?;
-        let daemon = Daemon::start(&mut config, credentials).await?;
+        let daemon = Daemon::start(&mut config, credentials, None).await?;
         let (began, counts) = (Instant::now(), Counts::default());
         let result = tokio::select! {
             () = stop => Ok(()),
             failed = shop::run(&daemon.locals, began, &counts) => failed,
             failed = show(&daemon, began, &counts, args.output) => failed,
         };
-        daemon.stop().await.and(result)
+        daemon.stop(None).await.and(result)
     })
 }
 

@@ -16,6 +16,7 @@ use super::failed_starts::FailedStarts;
 use super::idle_websockets::{IdleWebSockets, Usage};
 use super::plan::{self, Counts};
 use super::pod::{self, Launch, PodEvent, Serving, Template};
+use super::roster::{Addresses, LivePod, Roster, Stage};
 use crate::autoscaler::sample::{Failure, Reason};
 use crate::autoscaler::scaling::Origin;
 use crate::autoscaler::time::Second;
@@ -46,6 +47,12 @@ pub struct Supervisor {
     revision: Arc<Revision>,
     clock: Clock,
     metrics: RevisionMetrics,
+    roster: Arc<Roster>,
+    /// How many pods the daemon desired that this one has taken over from, if that ran the revision.
+    carried_pods: Option<u32>,
+    /// That daemon's pods as of the latest look, which count as outdated ones.
+    inherited: Vec<LivePod>,
+    created_at: Second,
     idle_websockets: IdleWebSockets,
     /// By number, in the order of their start.
     pods: BTreeMap<u64, ManagedPod>,
@@ -63,34 +70,51 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(revision: Arc<Revision>, clock: Clock, metrics: RevisionMetrics) -> Self {
+    pub fn new(
+        revision: Arc<Revision>,
+        clock: Clock,
+        metrics: RevisionMetrics,
+        roster: Arc<Roster>,
+        carried_pods: Option<u32>,
+    ) -> Self {
         let (pods, running, backoff) = (BTreeMap::new(), JoinSet::new(), Backoff::new(CRASH_BACKOFF));
-        Self {
+        let inherited = roster.inherited(&revision.id);
+        let mut new = Self {
             revision,
             clock,
             metrics,
+            roster,
+            carried_pods,
+            started: inherited.iter().map(|pod| pod.number).max().unwrap_or(0),
+            inherited,
+            created_at: clock.now(),
             idle_websockets: IdleWebSockets::default(),
             pods,
             running,
-            started: 0,
             backoff,
             crash: None,
             failed_starts: FailedStarts::default(),
             files: Account::default(),
             lacks_files: false,
-        }
+        };
+        // The revision's first sample must already show what it has inherited.
+        new.publish(carried_pods);
+        new
     }
 
     /// On `stop`, stops the pods, and then returns.
     pub async fn run(mut self, mut template: watch::Receiver<Arc<Template>>, stop: CancellationToken) {
         let (mut changes, (sender, mut events)) = (self.revision.subscribe(), mpsc::unbounded_channel());
+        let mut other_daemon = self.roster.subscribe();
         loop {
+            self.inherited = self.roster.inherited(&self.revision.id);
             let current = template.borrow_and_update().clone();
             let is_backing_off = Instant::now() < self.backoff.until;
             let desired = self.reconcile(&current, is_backing_off, &sender);
             self.publish(desired);
             tokio::select! {
                 _ = changes.changed() => {}
+                _ = other_daemon.changed() => {}
                 () = sleep_until(self.backoff.until), if is_backing_off => {}
                 Some((number, it)) = events.recv() => self.on_event(number, it),
                 Some(Ok((number, ended))) = self.running.join_next() => self.on_end(number, ended),
@@ -101,9 +125,15 @@ impl Supervisor {
             }
         }
         self.pods.clear();
-        self.publish(Some(0));
-        while self.running.join_next().await.is_some() {
+        loop {
+            self.inherited = self.roster.inherited(&self.revision.id);
+            self.keep_inherited(0);
             self.publish(Some(0));
+            tokio::select! {
+                Some(_) = self.running.join_next() => {}
+                Ok(()) = other_daemon.changed(), if !self.inherited.is_empty() => {}
+                else => break,
+            }
         }
     }
 
@@ -119,11 +149,20 @@ impl Supervisor {
         let must_wait = is_undecided && may_have_ceiling(&spec);
         let (desired, ceiling) = match &status.decision {
             Some(decision) => (decision.desired_pods.min(MAX_PODS), decision.ceiling),
-            None if must_wait => return None,
-            None => (spec.settings.first_pods().min(MAX_PODS), None),
+            None if must_wait => return self.carried_pods,
+            None => {
+                let carried = self.carried_pods.map(|pods| spec.settings.cut_to_max_scale(pods));
+                (carried.unwrap_or(spec.settings.first_pods()).min(MAX_PODS), None)
+            }
         };
+        if !self.roster.is_in_charge() {
+            return Some(desired);
+        }
+        // Two daemons together may have no more pods than one.
+        let ceiling =
+            spec.settings.max_scale.filter(|_| !self.inherited.is_empty()).into_iter().chain(ceiling).min();
         // Every revision may have one pod.
-        let room = (self.running.len() + LOCAL_PODS.room(&self.files, files_per_pod(current))).max(1);
+        let room = (self.existing() + LOCAL_PODS.room(&self.files, files_per_pod(current))).max(1);
         let room = u32::try_from(room).unwrap_or(u32::MAX);
         self.lacks_files = desired > room;
         let (desired, ceiling) = (desired.min(room), Some(ceiling.map_or(room, |it| it.min(room))));
@@ -132,10 +171,11 @@ impl Supervisor {
         }
         let is_current = |pod: &ManagedPod| pod.template == *current;
         self.pods.retain(|_, pod| is_current(pod) || pod.ready_since.is_some());
+        let own_outdated = self.count(|pod| !is_current(pod));
         let counts = Counts {
             starting: self.count(|pod| pod.ready_since.is_none()),
             ready: self.count(|pod| is_current(pod) && pod.ready_since.is_some()),
-            outdated: self.count(|pod| !is_current(pod)),
+            outdated: own_outdated + self.staying_inherited() as u32,
             draining: self.draining(),
         };
         let plan = plan::plan(counts, desired, ceiling, !is_backing_off && !must_wait);
@@ -144,11 +184,27 @@ impl Supervisor {
         }
         self.keep_busiest(plan.keep_current, is_current);
         self.keep_busiest(plan.keep_outdated, |pod| !is_current(pod));
+        self.keep_inherited(plan.keep_outdated.saturating_sub(own_outdated));
         Some(desired)
     }
 
+    fn existing(&self) -> usize {
+        self.running.len() + self.inherited.len()
+    }
+
+    fn staying_inherited(&self) -> usize {
+        self.inherited.iter().filter(|pod| pod.stage != Stage::Leaving).count()
+    }
+
     fn draining(&self) -> u32 {
-        self.running.len().saturating_sub(self.pods.len()) as u32
+        self.existing().saturating_sub(self.pods.len() + self.staying_inherited()) as u32
+    }
+
+    fn keep_inherited(&mut self, keep: u32) {
+        for pod in self.inherited.iter_mut().skip(keep as usize) {
+            pod.stage = Stage::Leaving;
+            self.roster.stop(&self.revision.id, pod.number);
+        }
     }
 
     fn count(&self, holds: impl Fn(&ManagedPod) -> bool) -> u32 {
@@ -160,12 +216,14 @@ impl Supervisor {
     }
 
     fn start(&mut self, template: &Arc<Template>, sender: mpsc::UnboundedSender<(u64, PodEvent)>) {
-        self.started += 1;
-        let (number, stop) = (self.started, CancellationToken::new());
-        let name = self.name_of(number);
+        let stop = CancellationToken::new();
+        let Some(listing) = self.roster.add(&self.revision, self.started, stop.clone()) else { return };
+        let (number, name) = (listing.number, self.name_of(listing.number));
+        self.started = number;
         let launch = Launch {
             revision: self.revision.id.clone(),
             name: name.clone(),
+            index: listing.index,
             template: template.clone(),
             metrics: self.metrics.sidecars.clone(),
             meter_epoch: Schedule::meter_epoch(self.clock, &self.revision.id),
@@ -176,7 +234,11 @@ impl Supervisor {
         let files = LOCAL_PODS.take(&self.files, files_per_pod(template));
         self.running.spawn(async move {
             let _files = files;
-            (number, pod::run(launch, |it| drop(sender.send((number, it)))).await)
+            let notify = move |event| {
+                listing.note(&event);
+                let _ = sender.send((number, event));
+            };
+            (number, pod::run(launch, notify).await)
         });
         self.pods.insert(
             number,
@@ -212,6 +274,7 @@ impl Supervisor {
     fn on_event(&mut self, number: u64, event: PodEvent) {
         let Some(pod) = self.pods.get_mut(&number) else { return };
         match event {
+            PodEvent::Started { .. } => {}
             PodEvent::Waiting(why) => {
                 pod.waiting = Some(Failure::new(Reason::Refused, format!("{} is not ready {why}", pod.name)));
             }
@@ -263,23 +326,39 @@ impl Supervisor {
         let reads_the_app = !spec.load_source.reads_a_proxy();
         let usage = spec.settings.budget.is_some().then(|| self.usage(reads_the_app));
         let true_activity = usage.and_then(|usage| self.idle_websockets.activity(usage, &spec.settings));
-        let to_scrape = |pod: &ManagedPod| {
-            let endpoint = match &pod.serving {
-                Some(serving) => Endpoint::of_pod(serving.stats, Endpoint::DEFAULT_PATH)
-                    .map(|stats| stats.beside(reads_the_app.then_some(serving.app_port), None)),
-                None => Endpoint::nowhere(),
+        let to_scrape = |name: Arc<str>, addresses: Option<Addresses>, ready_since| {
+            let endpoint = match addresses {
+                Some(Addresses { stats, app_port, .. }) => Endpoint::of_pod(stats, Endpoint::DEFAULT_PATH)?
+                    .beside(reads_the_app.then_some(app_port), None),
+                None => Endpoint::nowhere()?,
             };
             Some(Pod {
-                name: pod.name.clone(),
-                endpoint: endpoint?,
-                ready_since: Some(pod.ready_since?),
-                request_port: pod.serving.as_ref().map(|it| it.requests.port()),
-                app_port: pod.serving.as_ref().map(|it| it.app_port),
+                name,
+                endpoint,
+                ready_since: Some(ready_since),
+                request_port: addresses.map(|it| it.requests.port()),
+                app_port: addresses.map(|it| it.app_port),
             })
+        };
+        let own = |pod: &ManagedPod| {
+            to_scrape(pod.name.clone(), pod.serving.as_ref().map(Addresses::of), pod.ready_since?)
+        };
+        let other = |pod: &LivePod| {
+            to_scrape(self.name_of(pod.number), pod.addresses, self.created_at)
+                .filter(|_| pod.stage == Stage::Ready)
         };
         // A reload may have given the revision's pods to another kind of discovery.
         if spec.source == Source::Local {
-            let pods = self.pods.values().filter_map(to_scrape).collect();
+            // The requests that still wait here go wherever a successor sends its own.
+            let pods = match self.roster.successors_pods(&self.revision.id) {
+                Some(pods) => pods.iter().filter_map(other).collect(),
+                None => self
+                    .inherited
+                    .iter()
+                    .filter_map(other)
+                    .chain(self.pods.values().filter_map(own))
+                    .collect(),
+            };
             let note = self.crash.clone().or_else(|| self.pods.values().find_map(|pod| pod.waiting.clone()));
             let no_files =
                 || Failure::new(Reason::TooManyOpenFiles, "the open-file limit leaves no room for more pods");
@@ -287,9 +366,9 @@ impl Supervisor {
             self.revision.set_pods(PodSet {
                 pods,
                 expected: desired,
-                existing: self.running.len() as u32,
+                existing: self.existing() as u32,
                 draining: self.draining(),
-                origin: Origin::New,
+                origin: if self.carried_pods.is_some() { Origin::Scaled } else { Origin::New },
                 note,
                 true_activity,
                 no_pod: self.failed_starts.no_pod(!self.pods.is_empty()),

@@ -39,10 +39,16 @@ async fn a_pod_counts_against_the_ceiling_until_its_last_process_has_ended() {
     let revision = Arc::new(Revision::new(config.id, config.spec, PodSet::default()));
     let counts = || (revision.pods().pods.len(), revision.pods().existing, revision.pods().draining);
     let ((template, templates), stop) = (watch::channel(template), CancellationToken::new());
-    let supervisor = Supervisor::new(revision.clone(), Clock::anchored_now(), RevisionMetrics::default());
+    let supervisor = Supervisor::new(
+        revision.clone(),
+        Clock::anchored_now(),
+        RevisionMetrics::default(),
+        Arc::default(),
+        None,
+    );
     let supervisor = tokio::spawn(supervisor.run(templates, stop.clone()));
 
-    until("a first word", || revision.pods().origin == Origin::New).await;
+    tokio::task::yield_now().await;
     assert_eq!((revision.pods().expected, counts()), (None, (0, 0, 0)));
     let decision = Some(Decision { desired_pods: 1, ceiling: Some(1), ..Decision::default() });
     revision.publish(Status { decision, decided_by: Some(revision.spec()), ..Status::default() });

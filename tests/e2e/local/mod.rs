@@ -3,6 +3,7 @@
 mod commands;
 mod environment;
 mod forwarded;
+mod handover;
 mod hangs;
 mod hosts;
 mod passive;
