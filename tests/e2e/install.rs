@@ -121,6 +121,11 @@ async fn the_feed_of_the_routing_install_is_encrypted_and_closed_to_strangers() 
 }
 
 #[test]
+fn the_unit_lets_the_daemon_name_its_successor() {
+    assert!(read("conf/burstscale.service").lines().any(|line| line == "NotifyAccess=main"));
+}
+
+#[test]
 fn the_unit_leaves_gpus_to_local_pods() {
     let hides_them = |line: &str| line.starts_with("PrivateDevices") || line.starts_with("DevicePolicy");
     assert!(!read("conf/burstscale.service").lines().any(hides_them));

@@ -103,6 +103,8 @@ pub fn beyond(found: &Lines) -> Lines {
         let labels = ["namespace", "revision", own].into_iter().filter(|it| !it.is_empty());
         lines.extend(labels.map(|label| format!("label {name} {label}")));
     }
+    let local = files("src/local", "rs").concat();
+    lines.extend(quoted(&local, ".env(\"POD_").map(|name| format!("variable local-pod POD_{name}")));
     let all = files("src", "rs").concat();
     lines.extend(
         quoted(&all, "_LABEL: &str = \"burstscale/")
