@@ -87,7 +87,8 @@ impl Burst {
         (daemon, door, activator)
     }
 
-    pub async fn run(self) -> BurstRecord {
+    /// Drops `turn` once the clients have stopped. The rest is a wait for the pods to go.
+    pub async fn run<T>(self, turn: T) -> BurstRecord {
         let (daemon, door, activator) = self.start().await;
 
         let began = Instant::now();
@@ -104,7 +105,9 @@ impl Burst {
         let send = async {
             let clients = door.clients(self.clients, self.work);
             tokio::time::sleep(self.lasts).await;
-            clients.stop().await
+            let exchanges = clients.stop().await;
+            drop(turn);
+            exchanges
         };
         let watch = async {
             while moments.last().is_some_and(|it| it.at < self.lasts || it.ready_pods > 1) {

@@ -449,41 +449,42 @@ fn a_rise_from_few_pods_is_a_peak_though_another_is_sharper() {
 }
 
 /// 33 requests of 1 s come each second while `is_busy`, and queue at three pods.
-fn capped(exporter: Exporter, is_busy: impl Fn(usize) -> bool) -> RevisionHistory {
-    let either = |busy: f64, calm: f64| column(4 * HOUR, |it| if is_busy(it) { busy } else { calm });
+fn capped(exporter: Exporter, points: usize, is_busy: impl Fn(usize) -> bool) -> RevisionHistory {
+    let either = |busy: f64, calm: f64| column(points, |it| if is_busy(it) { busy } else { calm });
     RevisionHistory {
         concurrency: either(330.0, 16.0),
         rps: either(33.0, 16.0).filter(|_| exporter == Exporter::Burstscale),
         ready_pods: either(3.0, 3.0),
-        ..history(exporter, 4 * HOUR, |_| 0.0)
+        ..history(exporter, points, |_| 0.0)
     }
 }
 
 #[test]
 fn max_scale_is_raised_to_what_the_work_calls_for_and_not_the_queue() {
     let keys = [("max-scale", "3"), ("target-burst-capacity", "-1")];
-    let (often, always, early) = (|it| it % HOUR > HOUR / 2, |_| true, |it| (HOUR..HOUR + 60).contains(&it));
-    let cases: [(_, &dyn Fn(usize) -> bool, _); 4] = [
-        (Exporter::Burstscale, &often, "5"),
-        (Exporter::Burstscale, &always, "5"),
-        (Exporter::Burstscale, &early, "5"),
+    let (often, always, early) = (|it| it % 80 > 40, |_| true, |it| (HOUR..HOUR + 60).contains(&it));
+    let cases: [(_, _, &dyn Fn(usize) -> bool, _); 4] = [
+        (Exporter::Burstscale, HOUR, &often, "5"),
+        (Exporter::Burstscale, HOUR, &always, "5"),
+        // So long a history is only sampled.
+        (Exporter::Burstscale, 4 * HOUR, &early, "5"),
         // The queue fills in one step, which takes more than 33 requests a second.
-        (Exporter::Knative, &often, "6"),
+        (Exporter::Knative, HOUR, &often, "6"),
     ];
-    for (exporter, is_busy, pods) in cases {
-        let advice = advised(capped(exporter, is_busy), &keys);
+    for (exporter, points, is_busy, pods) in cases {
+        let advice = advised(capped(exporter, points, is_busy), &keys);
         assert_eq!(annotation(&advice, "max-scale"), Some(pods), "{advice:?}");
         assert!(advice.reason.contains("max-scale of 3 is too low"), "{}", advice.reason);
         assert!(advice.held_out.unwrap().advised.bursty.delayed_share() < 0.01);
     }
-    let roomy = advised(capped(Exporter::Burstscale, |_| false), &keys);
+    let roomy = advised(capped(Exporter::Burstscale, HOUR, |_| false), &keys);
     assert_eq!(annotation(&roomy, "max-scale"), None);
 }
 
 #[test]
 fn the_goal_policys_max_scale_shows_in_pods_that_stay_full() {
     for (is_busy, expected) in [(true, ("3", Inferred)), (false, ("0", Assumed))] {
-        let mut history = capped(Exporter::Burstscale, |_| is_busy);
+        let mut history = capped(Exporter::Burstscale, 4 * HOUR, |_| is_busy);
         let policy = Some("goal".to_owned());
         history.shown =
             ExportedSettings { policy, capacity_per_pod: Some(6.0), ..ExportedSettings::default() };
@@ -498,7 +499,7 @@ fn harm_is_ranked_above_savings_even_without_a_cure() {
     limited.cluster = Config::of(config).unwrap().cluster;
     let mut all = [
         advised(history(Exporter::Knative, HOUR, |_| 1.0), &[("min-scale", "9")]),
-        Advice::of(joined([(capped(Exporter::Burstscale, |_| true), Some(limited))]), &options()),
+        Advice::of(joined([(capped(Exporter::Burstscale, HOUR, |_| true), Some(limited))]), &options()),
     ];
     rank(&mut all);
     assert!(all[0].harm().is_some() && annotation(&all[1], "min-scale").is_some(), "{all:?}");

@@ -1,5 +1,6 @@
 //! What target burst capacity is for. With `TBC_PLOT=FILE` the experiment is also drawn, as SVG.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -27,13 +28,14 @@ fn counted(record: &BurstRecord, role: &str, result: &str) -> usize {
 
 #[tokio::test]
 async fn a_burst_is_dropped_at_the_first_pod_unless_overflow_or_tbc_brings_in_the_activator() {
-    let _alone = alone().await;
+    let turn = Arc::new(alone().await);
     let bursts = [(0, false), (0, true), (200, false), (-1, false)]
         .map(|(target_burst_capacity, overflow)| Burst { target_burst_capacity, overflow, ..BURST });
     // Runs that share the processor slow each other down, which does not change the outcome but spoils the figures.
     let picture = std::env::var_os("TBC_PLOT");
     let at_once = if picture.is_some() { 1 } else { bursts.len() };
-    let records: Vec<_> = stream::iter(bursts).map(Burst::run).buffered(at_once).collect().await;
+    let runs = bursts.map(move |burst| burst.run(turn.clone()));
+    let records: Vec<_> = stream::iter(runs).buffered(at_once).collect().await;
     println!("{:19}  served  dropped  overflowed  longest wait  peak pods", "");
     for it in &records {
         let (name, served, dropped) = (it.burst.name(), it.served().count(), it.dropped().count());
