@@ -114,3 +114,23 @@ fn the_security_page_lists_the_rights_of_each_install_and_no_others() {
     assert!(!listed.is_empty());
     assert_eq!(Vec::from_iter(granted.symmetric_difference(&listed)), [&String::new(); 0]);
 }
+
+#[test]
+fn the_package_has_what_its_source_includes_and_no_more_than_an_install_needs() {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["package", "--list", "--allow-dirty", "--offline"]).current_dir(project_file(""));
+    let listed = Outcome::of(&mut cargo);
+    let (source, others): (Vec<_>, Vec<_>) = listed.text().lines().partition(|path| path.starts_with("src/"));
+    let others = Vec::from_iter(others.into_iter().filter(|path| !path.to_lowercase().contains("cargo")));
+    assert_eq!(others, ["CHANGELOG.md", "LICENSE", "README.md"]);
+
+    // The Dockerfile's context has all of src too.
+    let packed = BTreeSet::from_iter(source.iter().map(|path| project_file(path).canonicalize().unwrap()));
+    let include = Regex::new(r#"include_(?:str|bytes)!\(\s*"([^"]+)""#).unwrap();
+    for file in packed.iter().filter(|path| path.extension().is_some_and(|it| it == "rs")) {
+        for found in include.captures_iter(&read(file)) {
+            let included = file.with_file_name(&found[1]).canonicalize().unwrap();
+            assert!(packed.contains(&included), "{} includes {}", file.display(), &found[1]);
+        }
+    }
+}
