@@ -33,7 +33,7 @@ pub fn measure(runner: &Runner, sizes: &[usize], max_samples: usize) -> Result<(
             let mut cells = Vec::new();
             for (flags, summaries) in [
                 (String::new(), revisions),
-                (" -o json".to_owned(), revisions),
+                (" -o json".to_owned(), 0),
                 (" --summary".to_owned(), revisions),
                 (format!(" --revision {first}"), 1),
                 (format!(" --to {}", START + seconds / 24), revisions),
@@ -41,7 +41,7 @@ pub fn measure(runner: &Runner, sizes: &[usize], max_samples: usize) -> Result<(
             ] {
                 cells.push(against(for_a_day(runner.time(&format!("replay {file}{flags}"))?), unpacking));
                 ensure!(
-                    runner.output()?.matches("decisions").count() >= summaries,
+                    runner.output()?.matches("Summary of").count() >= summaries,
                     "replay{flags} left revisions out"
                 );
             }

@@ -292,11 +292,11 @@ impl Args {
             for part in survey::open_in_order(&self.traces)? {
                 let name = part.path.display().to_string();
                 let mut feed = || {
-                    let reader = recording::Reader::of(part.lines()?)
+                    let mut reader = recording::Reader::of(part.lines()?)
                         .named((self.traces.len() > 1).then(|| name.clone()));
-                    let mut reader = reader.preferring(self.revision.as_ref());
                     while let Some(line) = reader.next_line()? {
                         recording.feed(line).with_context(|| reader.place())?;
+                        reader.prefer(recording.sole_revision());
                     }
                     anyhow::Ok(())
                 };

@@ -1,6 +1,7 @@
 //! Recordings: JSON Lines of what was observed of each revision, second by second. Older ones are packed.
 
 mod decided;
+mod fields;
 pub mod pack;
 mod read;
 pub mod recorder;

@@ -129,6 +129,51 @@ fn a_period_goes_by_the_machines_clock() {
     assert!(replay(&recording, &["--from=2026-09-21 15:00"]).text().contains("2026-09-21T15:13:20Z"));
 }
 
+/// A run of the daemon with two revisions, whose load rises each second.
+fn run(name: &str, seconds: std::ops::Range<u64>, wall_offset: fn(u64) -> i64) -> String {
+    let mut text =
+        format!("{}\n", json!({"event": "start", "version": 1, "run": name, "t": START + seconds.start}));
+    for (t, revision) in seconds.clone().flat_map(|t| [(t, "app"), (t, "other")]) {
+        if t == seconds.start {
+            let settings =
+                json!({"event": "settings", "autoscaler": {}, "annotations": {}, "container_concurrency": 0});
+            text += &line(t, with(settings, json!({"revision": revision})));
+        }
+        text +=
+            &line(t, json!({"revision": revision, "concurrency": t, "wall_offset_seconds": wall_offset(t)}));
+    }
+    text
+}
+
+#[test]
+fn a_selection_has_the_rows_of_a_full_replay_although_the_clock_is_set_back_and_the_daemon_restarts() {
+    let set_back = |t| if t < 100 { 0 } else { -90 };
+    let recording = run("a", 0..200, set_back) + &run("b", 6..200, |_| 0);
+    let whole = replay(&recording, &[]);
+    let rows = |outcome: &Outcome, name: &str| {
+        let is_wanted = |row: &&str| {
+            row.starts_with("2026") && row[..20] <= *"2026-09-21T14:13:40Z" && row.contains(name)
+        };
+        Vec::from_iter(outcome.text().lines().filter(is_wanted).map(str::to_owned))
+    };
+    assert_eq!(rows(&whole, "shop/other").len(), 11 + 6 + 8);
+    let to = format!("--to={}", START + 20);
+    assert_eq!(rows(&replay(&recording, &[&to]), "shop/"), rows(&whole, "shop/"));
+    assert_eq!(
+        rows(&replay(&recording, &[&to, "--revision=shop/other"]), "shop/"),
+        rows(&whole, "shop/other")
+    );
+}
+
+#[test]
+fn lines_after_the_period_and_of_other_revisions_are_not_parsed() {
+    let recording = run("a", 0..20, |_| 0) + &line(20, json!({"revision": "other", "concurrency": -1}));
+    replay(&recording, &[]).assert_bad_input(&["concurrency"]);
+    for selection in ["--revision=shop/app".to_owned(), format!("--to={}", START + 10)] {
+        assert!(replay(&recording, &[&selection]).text().contains("Summary of shop/app"));
+    }
+}
+
 #[test]
 fn a_selection_that_is_empty_or_unclear_is_refused() {
     for (flags, fragment) in [

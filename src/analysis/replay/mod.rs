@@ -67,19 +67,19 @@ impl Revision {
         input: impl Fn(&Settings) -> Result<Input<'a>>,
         emit: &mut impl FnMut(Replayed) -> std::io::Result<()>,
     ) -> Result<()> {
-        let mut decisions = Vec::new();
-        for (autoscaler, decided) in [(&mut self.asked, None), (&mut self.recorded, self.decided)] {
-            let Some(autoscaler) = autoscaler else { continue };
+        let decide = |autoscaler: &mut Option<Autoscaler>, decided: Option<RecordedDecision>| {
+            let Some(autoscaler) = autoscaler else { return Ok(None) };
             autoscaler.handle(now, input(autoscaler.settings())?);
             let mut decision = autoscaler.poll_decision();
             if let Some((decided, decision)) = decided.zip(decision.as_mut()) {
                 decided.impose_on(decision);
             }
-            decisions.push(decision);
-        }
+            anyhow::Ok(decision)
+        };
+        let (asked, own) = (decide(&mut self.asked, None)?, decide(&mut self.recorded, self.decided)?);
+        let (shown, recorded) = if self.asked.is_some() { (&asked, own.as_ref()) } else { (&own, None) };
         // Under another policy, waiting requests may call for a decision of one of the two alone.
-        let Some(Some(decision)) = decisions.first() else { return Ok(()) };
-        let recorded = decisions.get(1).and_then(Option::as_ref);
+        let Some(decision) = shown else { return Ok(()) };
         Ok(emit(Replayed { id, decision, recorded, wall: decision.t + self.wall_offset_seconds })?)
     }
 }
@@ -134,6 +134,17 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
         self.only = Some(only.clone());
     }
 
+    /// The revision whose lines alone matter from now on. In a recording that the daemon did not write, any line moves
+    /// the time on. Until the revision is found, the others are named in the error.
+    pub fn sole_revision(&self) -> Option<&RevisionId> {
+        self.only.as_ref().filter(|_| self.is_daemons() && self.has_had_a_sample)
+    }
+
+    /// Whether every second up to `t` is decided, until the daemon's next run.
+    pub fn is_past(&self, t: Second) -> bool {
+        self.now.is_some_and(|now| now > t)
+    }
+
     pub fn feed(&mut self, line: Line) -> Result<()> {
         if let Line::Event(_, Event::Start { run, .. }) = &line
             && self.run.as_ref() != Some(run)
@@ -161,20 +172,25 @@ impl<F: FnMut(Replayed) -> std::io::Result<()>> Replay<F> {
     }
 
     fn sample(&mut self, Sample { t, id, seen, concurrency, rps }: Sample) -> Result<()> {
-        if !self.asked.contains_key(&id) && self.revisions.get(&id).is_none_or(|it| it.recorded.is_none()) {
+        if self.asked.contains_key(&id) {
+            self.revision(&id);
+        }
+        let Some(revision) =
+            self.revisions.get_mut(&id).filter(|it| it.asked.is_some() || it.recorded.is_some())
+        else {
             self.skipped.insert(id);
             return Ok(());
-        }
+        };
         self.has_had_a_sample = true;
-        let revision = self.revision(&id);
         (revision.seen_at, revision.wall_offset_seconds) = (Some(t), seen.wall_offset_seconds);
         let measured_against = revision.recorded.as_ref().map(|it| it.settings().max_wait);
-        self.fact(&id, t, |settings| {
+        let input = |settings: &Settings| {
             let mut seen = seen;
             // What was measured against one max-wait says nothing of another.
             seen.delayed_requests.take_if(|_| measured_against.is_some_and(|it| it != settings.max_wait));
-            Ok(Fact::Sample(seen, load(settings.metric, concurrency, rps)?))
-        })
+            Ok(Input::Recorded(Fact::Sample(seen, load(settings.metric, concurrency, rps)?)))
+        };
+        revision.feed(&id, t, input, &mut self.emit)
     }
 
     fn event(&mut self, t: Second, event: Event) -> Result<()> {

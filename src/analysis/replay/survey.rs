@@ -1,4 +1,4 @@
-//! A first look at a recording's files: their order, and the settings that the daemon had.
+//! A first look at a recording's files: their order, the settings that the daemon had, and its clock.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -77,6 +77,22 @@ pub fn open_in_order(paths: &[PathBuf]) -> Result<Vec<Part<'_>>> {
     }
     dated.sort_by_key(|&(key, _)| key);
     Ok(dated.into_iter().map(|(_, part)| part).collect())
+}
+
+/// The latest `t` that may be at or before `wall` by the machine's clock, which can be set back. It is unknown for a
+/// pipe, and for a recording with a fault, which the replay then reports.
+pub fn latest_time_of(wall: Second, parts: &[Part], only: Option<&RevisionId>) -> Option<Second> {
+    let mut least_offset = 0;
+    for part in parts {
+        let mut reader = part.look().ok()??;
+        reader.prefer(only);
+        while let Some(line) = reader.next_with_wall_offset().ok()? {
+            if let Line::Sample(sample) = line {
+                least_offset = sample.seen.wall_offset_seconds.min(least_offset);
+            }
+        }
+    }
+    Some(wall + -least_offset)
 }
 
 /// Takes out of `asked` the revisions whose settings the daemon had at some time. For them the config

@@ -3,6 +3,7 @@
 mod period;
 mod summary;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
@@ -80,6 +81,9 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
         "REVISION",
     ]);
     let (mut summaries, mut span) = (BTreeMap::new(), None::<(Second, Second)>);
+    let end = args.period.end().and_then(|end| survey::latest_time_of(end, &parts, args.revision.as_ref()));
+    // The replay goes on past a period that has no decision, so that the error can give the recording's span.
+    let has_decided = Cell::new(false);
     // Every decision is made, also before the period, so that those within it are the same as in a full replay.
     let mut replay = Replay::new(asked, |replayed: Replayed| {
         let Replayed { id, wall, .. } = replayed;
@@ -87,6 +91,7 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
         if !args.period.contains(wall) {
             return Ok(());
         }
+        has_decided.set(true);
         summaries.entry(id.clone()).or_insert_with(|| Summary::new(id.clone(), wall)).add(&replayed);
         match args.output {
             _ if args.summary || (args.differences && replayed.differing().is_none()) => Ok(()),
@@ -103,10 +108,14 @@ fn replay(args: &Args, out: &mut impl Write) -> Result<()> {
         let name = part.path.display().to_string();
         let mut feed = || {
             let mut reader = Reader::of(part.lines()?).named(Some(name.clone()));
-            while let Some(line) = reader.next_line()? {
+            loop {
+                reader.prefer(replay.sole_revision());
+                let is_over = has_decided.get() && end.is_some_and(|end| replay.is_past(end));
+                // A later run of the daemon may have an earlier time.
+                let next = if is_over { reader.next_start() } else { reader.next_line() };
+                let Some(line) = next? else { return anyhow::Ok(()) };
                 replay.feed(line).with_context(|| reader.place())?;
             }
-            anyhow::Ok(())
         };
         feed().with_context(|| name.clone())?;
     }

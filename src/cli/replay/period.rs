@@ -105,6 +105,10 @@ impl Period {
         })
     }
 
+    pub fn end(&self) -> Option<Second> {
+        self.to.as_ref().map(|to| to.last)
+    }
+
     pub fn contains(&self, t: Second) -> bool {
         self.from.as_ref().is_none_or(|from| from.first <= t)
             && self.to.as_ref().is_none_or(|to| t <= to.last)

@@ -8,27 +8,26 @@ use super::object::{Kind, Object};
 use crate::config::{ACTION_LABEL, KubernetesConfig};
 
 pub fn warn_of(objects: &[Object]) {
-    let mut by_target = HashMap::<_, Vec<_>>::new();
-    for scaler in objects.iter().filter(|object| object.kind == Kind::Autoscaler) {
+    let mut by_target = HashMap::new();
+    for (index, scaler) in objects.iter().filter(|object| object.kind == Kind::Autoscaler).enumerate() {
         let target = scaler.at("spec.scaleTargetRef");
         // KEDA's default.
         let kind = target["kind"].as_str().unwrap_or("Deployment");
-        by_target.entry((kind, target["name"].as_str())).or_default().push(scaler);
+        // An object without a namespace gets whichever the input is applied to, so `None` lists every scaler.
+        for scope in [Some(scaler.namespace()), None] {
+            by_target.entry((kind, target["name"].as_str(), scope)).or_insert((index, scaler));
+        }
     }
     warn_of_duplicate_names(objects);
     let is_scaled = |object: &&Object| {
         object.kind == Kind::Scalable && object.at("metadata.labels")[ACTION_LABEL] == "scale"
     };
     for workload in objects.iter().filter(is_scaled) {
-        // An object without a namespace gets whichever the input is applied to.
-        let is_beside =
-            |scaler: &&&Object| scaler.namespace().zip(workload.namespace()).is_none_or(|(a, b)| a == b);
-        if let Some(scaler) = by_target
-            .get(&(workload.kind_name(), Some(workload.name())))
+        let scopes = workload.namespace().map_or([None; 2], |own| [Some(Some(own)), Some(None)]);
+        let scalers = scopes
             .into_iter()
-            .flatten()
-            .find(is_beside)
-        {
+            .filter_map(|scope| by_target.get(&(workload.kind_name(), Some(workload.name()), scope)));
+        if let Some((_, scaler)) = scalers.min_by_key(|(index, _)| index) {
             warn!(
                 "{}: the {} {:?} scales it too, so burstscale will refuse to; remove that, or label the \
                  {} {ACTION_LABEL}=observe",

@@ -149,11 +149,13 @@ impl Pieces {
     }
 }
 
-/// How a block names the revision of this line.
-pub fn name_in(line: &[u8]) -> Vec<u8> {
-    let mut pieces = Pieces::default();
-    pieces.cut(line);
-    pieces.name
+/// How a block names the revision of this line, if it can tell.
+pub fn name_in(line: &[u8]) -> Option<&[u8]> {
+    const KEY: &[u8] = br#""namespace":"#;
+    let after = memchr::memchr_iter(b':', line)
+        .find(|&colon| line[..=colon].ends_with(KEY))
+        .map(|colon| &line[colon + 1..])?;
+    Some(&after[..name_length(after)?])
 }
 
 /// Each text once, numbered as they came.

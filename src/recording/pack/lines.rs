@@ -7,8 +7,9 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::block::{self, Block, KINDS, Kind, Row};
+use super::block::{self, Block, Row};
 use super::frame::{Header, MAGIC};
+use super::selection::Selection;
 
 /// A longer line comes in pieces of this length.
 pub const MAX_LINE: u64 = 1 << 20;
@@ -30,9 +31,7 @@ pub struct Lines<R> {
     pub number: u64,
     /// What was skipped as damaged, in words, until the caller takes it.
     pub damage: Vec<String>,
-    /// Packed samples are passed over.
-    pub skips_samples: bool,
-    only: Option<Vec<u8>>,
+    selection: Selection,
     unpacking: Option<Unpacking>,
     blocks_read: Option<BlocksRead>,
 }
@@ -44,8 +43,7 @@ impl<R: BufRead> Lines<R> {
             offset: 0,
             number: 0,
             damage: Vec::new(),
-            skips_samples: false,
-            only: None,
+            selection: Selection::default(),
             unpacking: None,
             blocks_read: None,
         }
@@ -56,9 +54,17 @@ impl<R: BufRead> Lines<R> {
         Self { blocks_read: Some(blocks_read.clone()), ..self }
     }
 
-    /// Passes over other revisions in each block that has the one of this line.
+    /// From now on, may pass over the lines of other revisions than this line's.
     pub fn prefer_revision_of(&mut self, line: &[u8]) {
-        self.only = Some(block::name_in(line));
+        self.selection.set_revision_of(line);
+        self.unpacking.iter_mut().for_each(|unpacking| unpacking.select(&self.selection));
+    }
+
+    /// From now on, passes over the lines without this key or word.
+    pub fn require(&mut self, text: Option<&'static str>) {
+        if self.selection.set_text(text) {
+            self.unpacking.iter_mut().for_each(|unpacking| unpacking.select(&self.selection));
+        }
     }
 
     /// Puts the next line in `line`, with its end if it has one; `false` after the last.
@@ -66,7 +72,7 @@ impl<R: BufRead> Lines<R> {
         line.clear();
         loop {
             if let Some(unpacking) = &mut self.unpacking
-                && unpacking.read(self.skips_samples, &mut self.number, line)?
+                && unpacking.read(&mut self.number, line)?
             {
                 return Ok(true);
             }
@@ -76,12 +82,15 @@ impl<R: BufRead> Lines<R> {
             // A packed file's first bytes may be damaged too.
             let begins_packed = ahead.get(1..MAGIC.len()) == Some(&MAGIC[1..]) || ahead.starts_with(&[0; 8]);
             if first == MAGIC[0] || (was_packed && first != b'{') || (self.offset == 0 && begins_packed) {
-                self.unpacking = Some(Unpacking::new(self.next_block()?, self.only.as_deref()));
+                self.unpacking = Some(Unpacking::new(self.next_block()?, &self.selection));
                 continue;
             }
             self.offset += self.input.by_ref().take(MAX_LINE).read_until(b'\n', line)? as u64;
             self.number += 1;
-            return Ok(true);
+            if self.selection.wants_line(line) {
+                return Ok(true);
+            }
+            line.clear();
         }
     }
 
@@ -134,28 +143,50 @@ struct Unpacking {
     names: Vec<Box<[u8]>>,
     shapes: Vec<Box<[u8]>>,
     columns: Vec<Vec<std::vec::IntoIter<f64>>>,
-    /// The index of the one name that is wanted.
-    only: Option<usize>,
+    /// By the index of a name, and of a shape.
+    wanted_names: Vec<bool>,
+    wanted_shapes: Vec<bool>,
+    numbers_in_shapes: Vec<usize>,
     text_length: usize,
 }
 
 impl Unpacking {
-    fn new(Block { names, shapes, rows, columns }: Block, only: Option<&[u8]>) -> Self {
-        let only = names.iter().position(|name| Some(&**name) == only);
+    fn new(Block { names, shapes, rows, columns }: Block, selection: &Selection) -> Self {
         let columns = columns.into_iter().map(|it| it.into_iter().map(Vec::into_iter).collect()).collect();
-        Self { rows: rows.into_iter(), names, shapes, columns, only, text_length: 0 }
+        let numbers_in_shapes = shapes.iter().map(|shape| block::numbers_in(shape).unwrap_or(0)).collect();
+        let (wanted_names, wanted_shapes) = Default::default();
+        let mut unpacking = Self {
+            rows: rows.into_iter(),
+            names,
+            shapes,
+            columns,
+            wanted_names,
+            wanted_shapes,
+            numbers_in_shapes,
+            text_length: 0,
+        };
+        unpacking.select(selection);
+        unpacking
     }
 
-    fn read(&mut self, skips_samples: bool, number: &mut u64, line: &mut Vec<u8>) -> Result<bool> {
-        // Whole series are passed over, so the columns of the others stay in step.
-        let is_wanted = |row: &Row| {
-            let is_skipped = skips_samples && row.series as usize % KINDS == Kind::Sample as usize;
-            !is_skipped && self.only.is_none_or(|only| only == row.name())
+    fn select(&mut self, selection: &Selection) {
+        self.wanted_names = self.names.iter().map(|name| selection.wants_name(name)).collect();
+        self.wanted_shapes = self.shapes.iter().map(|shape| selection.wants_shape(shape)).collect();
+    }
+
+    fn read(&mut self, number: &mut u64, line: &mut Vec<u8>) -> Result<bool> {
+        let (row, numbers) = loop {
+            let Some(row) = self.rows.next() else { return Ok(false) };
+            *number += 1;
+            let columns =
+                self.columns[row.series as usize].iter_mut().take(self.numbers_in_shapes[row.shape as usize]);
+            let numbers = columns.filter_map(Iterator::next);
+            if self.wanted_names[row.name()] && self.wanted_shapes[row.shape as usize] {
+                break (row, numbers);
+            }
+            // The columns stay in step with the rows.
+            numbers.for_each(drop);
         };
-        let Some(row) = self.rows.by_ref().inspect(|_| *number += 1).find(is_wanted) else {
-            return Ok(false);
-        };
-        let numbers = self.columns[row.series as usize].iter_mut().filter_map(Iterator::next);
         block::join(&self.shapes[row.shape as usize], &self.names[row.name()], row.t, numbers, line);
         self.text_length += line.len();
         ensure!(self.text_length <= MAX_TEXT_OF_A_BLOCK, "unpacked, a block is past the limit of 64 MiB");

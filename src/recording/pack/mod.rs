@@ -33,6 +33,7 @@ mod frame;
 mod lines;
 mod round;
 mod sections;
+mod selection;
 #[cfg(test)]
 mod tests;
 

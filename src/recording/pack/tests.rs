@@ -107,19 +107,23 @@ fn packed_and_plain_files_can_be_joined() {
 }
 
 #[test]
-fn one_revision_can_be_read_alone_and_a_missing_one_hides_no_others() {
+fn a_selection_may_change_at_any_line_and_is_the_same_packed_and_plain() {
     let text = recording(9, 20, &mut Rng::with_seed(1));
-    let bytes = packed(&text);
-    let only = |name: &str| {
-        let mut lines = Lines::new(&bytes[..]);
-        lines.prefer_revision_of(json!({"namespace": "shop", "revision": name}).to_string().as_bytes());
-        String::from_utf8(read(lines).unwrap().0).unwrap()
-    };
-    assert_eq!(
-        only("app-4"),
-        text.split_inclusive('\n').filter(|it| it.contains("app-4")).collect::<String>()
-    );
-    assert_eq!(only("other"), text);
+    let all = Vec::from_iter(text.split_inclusive('\n'));
+    for bytes in [packed(&text), text.clone().into()] {
+        let (mut lines, mut line) = (Lines::new(&bytes[..]), Vec::new());
+        lines.require(Some(r#""start""#));
+        lines.prefer_revision_of(json!({"namespace": "shop", "revision": "app-4"}).to_string().as_bytes());
+        assert!(lines.read(&mut line).unwrap() && line == all[0].as_bytes(), "a line of no revision is kept");
+        lines.require(None);
+        for expected in all.iter().filter(|it| it.contains("app-4")).take(5) {
+            assert!(lines.read(&mut line).unwrap() && line == expected.as_bytes());
+        }
+        let rest = all[lines.number as usize..].iter().filter(|it| it.contains("app-7"));
+        let rest = String::from_iter(rest.copied());
+        lines.prefer_revision_of(json!({"namespace": "shop", "revision": "app-7"}).to_string().as_bytes());
+        assert_eq!(String::from_utf8(read(lines).unwrap().0).unwrap(), rest);
+    }
 }
 
 #[test]

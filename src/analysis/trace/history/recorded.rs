@@ -50,6 +50,11 @@ impl Recording {
         Self { was_asked_for: id.is_some(), id, others, seconds, lacks_rps: false, definition: None }
     }
 
+    /// The revision that was asked for, once it has been found. Until then, the others are named in the error.
+    pub fn sole_revision(&self) -> Option<&RevisionId> {
+        self.id.as_ref().filter(|_| self.was_asked_for && !self.seconds.is_empty())
+    }
+
     fn is_ours(&mut self, id: &RevisionId) -> bool {
         let is_ours = self.id.get_or_insert_with(|| id.clone()) == id;
         if !is_ours && self.others.len() < MAX_LISTED {
