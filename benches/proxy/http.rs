@@ -20,8 +20,8 @@ pub fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
 }
 
-/// Anything but a 200 is an error.
-pub fn get(address: SocketAddr, path: &str) -> Result<()> {
+/// Gives the whole response. Anything but a 200 is an error.
+pub fn get(address: SocketAddr, path: &str) -> Result<String> {
     let request = format!("GET {path} HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n");
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(PATIENCE))?;
@@ -29,11 +29,11 @@ pub fn get(address: SocketAddr, path: &str) -> Result<()> {
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
     ensure!(response.starts_with("HTTP/1.1 200 "), "{address} answered {response:?}");
-    Ok(())
+    Ok(response)
 }
 
 pub fn until_ok(address: SocketAddr, path: &str) -> Result<()> {
-    until(|| get(address, path)).with_context(|| format!("no 200 from {address} in {PATIENCE:?}"))
+    until(|| get(address, path).map(drop)).with_context(|| format!("no 200 from {address} in {PATIENCE:?}"))
 }
 
 pub fn until_listening(address: SocketAddr) -> Result<()> {

@@ -5,6 +5,7 @@ mod cold;
 #[path = "../support/cores.rs"]
 #[allow(dead_code, reason = "each benchmark uses a part of it")]
 mod cores;
+mod crowd;
 mod events;
 mod http;
 mod load;
@@ -44,6 +45,9 @@ struct Options {
     /// Bursts that make a queue, at each proxy and under each policy. If any, nothing else is measured
     #[arg(long, default_value_t = 0, value_parser = value_parser!(u32).range(0..=1000))]
     queues: u32,
+    /// Measure only what a request costs when its pod is full: if it waits, is refused, overflows or is given up
+    #[arg(long)]
+    crowd: bool,
     /// Under load, the sidecar and the activator each write an access log to a temporary file
     #[arg(long)]
     access_log: bool,
@@ -68,6 +72,10 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if options.queues > 0 {
         println!("{}", report::queue(queue::measure(&options)?));
+        return Ok(());
+    }
+    if options.crowd {
+        println!("{}", report::crowd(&crowd::measure(&options)?));
         return Ok(());
     }
     // First, since the load leaves the benchmark on one core.

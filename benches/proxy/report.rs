@@ -2,7 +2,7 @@
 
 use comfy_table::{Table, presets::ASCII_MARKDOWN};
 
-use crate::{cold::Added, load::Figures, queue::POLICIES, work::Work};
+use crate::{cold::Added, crowd, load::Figures, queue::POLICIES, work::Work};
 
 /// The first two are the baselines. A ratio is taken within a round.
 pub fn load(work: Work, proxies: &[Figures]) -> Table {
@@ -37,6 +37,20 @@ pub fn queue(rows: [(&str, [Vec<f64>; 2]); 3]) -> Table {
     let mut table = table(&["ms from a queue to another pod", POLICIES[0], POLICIES[1]]);
     for (place, [kpa, goal]) in rows {
         table.add_row([place, &spread(kpa, 0), &spread(goal, 0)]);
+    }
+    table
+}
+
+/// The first row is the baseline.
+pub fn crowd(rows: &[crowd::Row]) -> Table {
+    let mut table = table(&[&["µs of CPU for a request that"][..], &crowd::PROXIES].concat());
+    let mean = |costs: &[f64]| costs.iter().sum::<f64>() / costs.len() as f64;
+    for (case, costs) in rows {
+        let cell = |(costs, base): (&Vec<f64>, &Vec<f64>)| match costs.is_empty() {
+            true => String::new(),
+            false => format!("{}, {:.2} ×", spread(costs.clone(), 1), mean(costs) / mean(base)),
+        };
+        table.add_row([case.clone()].into_iter().chain(costs.iter().zip(&rows[0].1).map(cell)));
     }
     table
 }

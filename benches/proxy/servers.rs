@@ -99,7 +99,6 @@ pub fn haproxy(
     upstream: SocketAddr,
     certificate: &Certificate,
 ) -> Result<Server> {
-    let (files, address) = (tempfile::tempdir()?, free_address()?);
     let (front, back) = match work {
         Work::Http1 | Work::Uploads | Work::Connections => (String::new(), ""),
         Work::Downloads => ("\n option splice-response".to_owned(), ""),
@@ -108,10 +107,28 @@ pub fn haproxy(
         // Or it would hold events back to send several at once.
         Work::Events => ("\n option http-no-delay".to_owned(), ""),
     };
+    haproxy_with(program, 1000, &front, &format!("{upstream} {back}"))
+}
+
+/// It keeps the hard limit, and refuses a request once `max_waiting` others wait.
+pub fn haproxy_with_a_queue(program: &Path, upstream: SocketAddr, max_waiting: usize) -> Result<Server> {
+    let front =
+        format!("\n option abortonclose\n http-request return status 503 if {{ queue ge {max_waiting} }}");
+    haproxy_with(
+        program,
+        max_waiting + 2 * HARD_LIMIT as usize,
+        &front,
+        &format!("{upstream} maxconn {HARD_LIMIT}"),
+    )
+}
+
+fn haproxy_with(program: &Path, max_clients: usize, front: &str, server: &str) -> Result<Server> {
+    let (files, address) = (tempfile::tempdir()?, free_address()?);
+    // It would insist on two open files for each client, although one that waits has no second.
     let config = format!(
-        "global\n nbthread 1\n maxconn 1000
-        listen app\n mode http\n timeout client 1h\n timeout server 1h\n timeout connect 5s\n http-reuse always
-        bind {address} {front}\n server app {upstream} {back}\n"
+        "global\n nbthread 1\n maxconn {max_clients}\n no strict-limits
+        listen app\n mode http\n timeout client 1h\n timeout server 1h\n timeout connect 5s\n timeout queue 1h\n http-reuse always
+        bind {address} {front}\n server app {server}\n"
     );
     let path = files.path().join("haproxy.cfg");
     fs::write(&path, config)?;
@@ -182,25 +199,39 @@ pub fn local_ingress(options: &Options, work: Work, certificate: &Certificate) -
 
 /// Also returns where it serves its load.
 pub fn sidecar(program: &Path, upstream: SocketAddr, flags: &[&str]) -> Result<(Server, SocketAddr)> {
+    let stats = free_address()?;
+    Ok((sidecar_at(program, upstream, stats, flags)?, stats))
+}
+
+pub fn sidecar_at(program: &Path, upstream: SocketAddr, stats: SocketAddr, flags: &[&str]) -> Result<Server> {
     let (upstream, limit) = (upstream.to_string(), HARD_LIMIT.to_string());
-    proxy(
-        Command::new(program)
-            .args(["sidecar", "--upstream", &upstream, "--container-concurrency", &limit])
-            .args(flags),
-    )
+    let args = ["sidecar", "--upstream", &upstream, "--container-concurrency", &limit];
+    proxy(Command::new(program).args(args).args(flags), free_address()?, stats)
 }
 
 pub fn activator(program: &Path, daemon: &Server, flags: &[&str]) -> Result<Server> {
-    Ok(proxy(Command::new(program).args(["activator", "--daemon", &daemon.address.to_string()]).args(flags))?
-        .0)
+    Ok(activator_at(program, daemon, free_address()?, flags)?.0)
 }
 
-fn proxy(command: &mut Command) -> Result<(Server, SocketAddr)> {
-    let address = free_address()?;
-    command.args(["--listen", &address.to_string(), "--stats-listen", "127.0.0.1:0"]);
-    let (guard, stats) = spawn_listening(command)?;
+/// Also returns where it serves its metrics.
+pub fn activator_at(
+    program: &Path,
+    daemon: &Server,
+    address: SocketAddr,
+    flags: &[&str],
+) -> Result<(Server, SocketAddr)> {
+    let (daemon, stats) = (daemon.address.to_string(), free_address()?);
+    Ok((
+        proxy(Command::new(program).args(["activator", "--daemon", &daemon]).args(flags), address, stats)?,
+        stats,
+    ))
+}
+
+fn proxy(command: &mut Command, address: SocketAddr, stats: SocketAddr) -> Result<Server> {
+    command.args(["--listen", &address.to_string(), "--stats-listen", &stats.to_string()]);
+    let (guard, _) = spawn_listening(command)?;
     until_ok(stats, "/readyz")?;
-    Ok((Server { guard, address, _files: Vec::new() }, stats))
+    Ok(Server { guard, address, _files: Vec::new() })
 }
 
 /// A daemon with one revision, `app`, whose other keys are given. The address is that for activators.

@@ -47,7 +47,9 @@ impl Probe {
                 journal.breach(format!("with no client left, {} shows {series} {value}", self.name));
             }
         }
-        let series = samples.map(|(series, _)| series.to_owned()).collect();
+        // A rare status may first come late in a run, and there are only so many.
+        let series =
+            samples.map(|(series, _)| series.split("code=").next().unwrap_or(series).to_owned()).collect();
         Reading { memory_kib: self.memory_kib(), descriptors, series }
     }
 

@@ -11,12 +11,12 @@ use tracing::warn;
 
 use super::Exit;
 use super::output::{self, Format, or_dash};
-use super::simulation_args::{self, percent};
+use super::simulation_args;
 use crate::analysis::arrivals::{Arrivals, ByArrivals};
 use crate::analysis::plot::{self, Timeline};
 use crate::analysis::simulate::{SimulationResult, simulate};
 use crate::analysis::trace::Reading;
-use crate::autoscaler::settings::{Definition, Settings};
+use crate::autoscaler::settings::{Definition, Settings, percent};
 
 /// Run a trace of requests through the autoscaler and a model of the pods, to see what settings do
 #[derive(clap::Args)]

@@ -392,8 +392,3 @@ pub fn warn_of_signals(settings: &Settings) {
         );
     }
 }
-
-/// A share, with enough decimals to tell a little from nothing.
-pub fn percent(share: f64) -> String {
-    format!("{:.*}%", if share > 0.0 && share < 0.001 { 3 } else { 1 }, share * 100.0)
-}

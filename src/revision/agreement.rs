@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::RivalDecision;
 use super::explanation::{number, pods};
+use crate::autoscaler::settings::percent_to;
 use crate::autoscaler::time::{Second, format_duration};
 
 /// The most time that one decision stands for. A longer gap was not compared.
@@ -50,7 +51,7 @@ impl Agreement {
             );
             return lines;
         }
-        let percent = |decisions: u64| format!("{:.0}%", decisions as f64 * 100.0 / self.compared as f64);
+        let percent = |decisions: u64| percent_to(2, decisions as f64 / self.compared as f64);
         lines.push(format!(
             "Over {}, burstscale had the same count in {} of its decisions, more pods in {} and fewer in {}.",
             format_duration(self.seconds),

@@ -35,7 +35,7 @@ fn simulate_gives_a_range_and_says_why() {
     let other = &files.run("simulate", &format!("{SERIES} -o json --arrivals smooth")).json()[0];
     assert_eq!((&other["delayed"], &other["range"]), (&json!(0), &run["range"]));
     let text = files.run("simulate", SERIES);
-    for fragment in ["A step of 60 s hides the bursts", &format!("0 (0.0%) to {bursty} (")] {
+    for fragment in ["A step of 60 s hides the bursts", &format!("0 (0%) to {bursty} (")] {
         assert!(text.text().contains(fragment), "{text}");
     }
 }

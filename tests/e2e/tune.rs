@@ -133,7 +133,7 @@ fn under_the_goal_policy_it_says_to_keep_it_or_gives_the_way_back() {
     let printed = WhatIf::new(4, goal.clone(), &repeating_bursts()).run("tune", "--runs 60");
     let text = printed.text();
     assert!(
-        text.contains("at most 5.0%") && text.contains("Keep it.") && !text.contains("annotations:"),
+        text.contains("at most 5%") && text.contains("Keep it.") && !text.contains("annotations:"),
         "{text}"
     );
 

@@ -111,9 +111,14 @@ impl Demand {
         self.backlog
     }
 
-    /// About how many requests were delayed in the last hour.
-    pub fn delayed(&self) -> f64 {
-        self.delayed
+    /// About how many requests were delayed in the hour before `now`.
+    pub fn delayed(&self, now: Second) -> f64 {
+        self.delayed * self.kept_until(now)
+    }
+
+    /// The share of the decaying sums that is left at `t`. They are brought up to date only while there is load.
+    fn kept_until(&self, t: Second) -> f64 {
+        (-t.since(self.counted_at).as_secs_f64() / DELAY_MEMORY).exp()
     }
 
     pub fn queue(&self, settings: &Settings) -> Queue {
@@ -175,7 +180,8 @@ impl Demand {
         let measured = seen.delayed_requests.filter(|_| settings.container_concurrency > 0);
         tick.is_measured = measured.is_some();
         tick.delayed = measured.map_or(tick.arrivals * share, f64::from);
-        let kept = (-t.since(std::mem::replace(&mut self.counted_at, t)).as_secs_f64() / DELAY_MEMORY).exp();
+        let kept = self.kept_until(t);
+        self.counted_at = t;
         self.requests = self.requests * kept + tick.arrivals;
         self.delayed = self.delayed * kept + tick.delayed;
         self.measured_requests = self.measured_requests * kept + tick.arrivals * f64::from(tick.is_measured);

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::DaemonArgs;
 use super::daemons::{self, Agreement, Daemon};
+use crate::autoscaler::settings::percent;
 use crate::autoscaler::time::format_duration;
 use crate::cli::output::{self, or_dash};
 use crate::kubernetes::knative::handover::plan::{self, HandoverState, Service};
@@ -125,8 +126,8 @@ impl Report {
         let mut table = output::table(&["REVISION", "POLICY", "DECISIONS", "SAME PODS", "SAME MODE"]);
         let mut add = |name: String, policy: &str, of: &[Agreement]| {
             let compared = sum(of, |it| it.compared);
-            let percent = |count| format!("{:.1}%", share(sum(of, count), compared) * 100.0);
-            let (pods, mode) = (percent(|it| it.agreed_pods), percent(|it| it.agreed_mode));
+            let agreed = |count| percent(share(sum(of, count), compared));
+            let (pods, mode) = (agreed(|it| it.agreed_pods), agreed(|it| it.agreed_mode));
             table.add_row([name, policy.to_owned(), compared.to_string(), pods, mode]);
         };
         all.iter().take(MAX_ROWS).for_each(|agreement| {

@@ -8,8 +8,8 @@ use super::Ranges;
 use crate::analysis::changes::{Changes, annotations};
 use crate::analysis::simulate::SimulationResult;
 use crate::analysis::tune::{Search, Trial, Tuned, Verdict};
+use crate::autoscaler::settings::percent;
 use crate::cli::output;
-use crate::cli::simulation_args::percent;
 
 const TRADE_OFF_ROWS: usize = 8;
 

@@ -10,6 +10,7 @@ use crate::analysis::advise::present::Basis;
 use crate::analysis::advise::{Advice, Finding, Standing};
 use crate::analysis::arrivals::ByArrivals;
 use crate::analysis::trace::length;
+use crate::autoscaler::settings::percent_to;
 
 pub const CAVEAT: &str = "A series hides the bursts within a step, so arrivals are made up twice, smooth and bursty, and \
     each figure is the range of the two. That range is no bound. A change is advised only if it clearly gains under both, \
@@ -39,10 +40,6 @@ pub fn number(value: f64) -> String {
     text.strip_suffix(".0").map_or(text.clone(), str::to_owned)
 }
 
-fn percent(share: f64) -> String {
-    if share > 0.0 && share < 0.0005 { "<0.1%".to_owned() } else { format!("{}%", number(share * 100.0)) }
-}
-
 pub fn sentence(clause: &str) -> String {
     let mut rest = clause.chars();
     let first = rest.next().into_iter().flat_map(char::to_uppercase);
@@ -57,11 +54,11 @@ pub fn date(unix_seconds: i64) -> String {
 }
 
 pub(super) fn delayed(both: &ByArrivals<Figures>) -> String {
-    range(both, Figures::delayed_share, percent)
+    range(both, Figures::delayed_share, |share| percent_to(2, share))
 }
 
 pub(super) fn delayed_at_peak(both: &ByArrivals<PeakFigures>) -> String {
-    range(both, |it| it.delayed_share, percent)
+    range(both, |it| it.delayed_share, |share| percent_to(2, share))
 }
 
 pub(super) fn longest_wait(both: &ByArrivals<PeakFigures>) -> String {

@@ -64,6 +64,19 @@ fn it_says_when_requests_wait_beside_free_seats() {
     assert!(warning.contains("while others had room"), "{warning}");
 }
 
+#[test]
+fn the_warning_of_a_missed_goal_fades_while_no_request_comes() {
+    for annotations in ["", "min-scale=1"] {
+        let mut scenario = Scenario::of_one_pod(annotations);
+        scenario.seen.delayed_requests = Some(1);
+        closed_loop(&mut scenario, 0..40, |_| 5.0);
+        scenario.seen.delayed_requests = Some(0);
+        let mut warns_after =
+            |seconds| closed_loop(&mut scenario, seconds, |_| 0.0).0.reason.unwrap().warning().is_some();
+        assert_eq!([warns_after(40..600), warns_after(600..7200)], [true, false], "{annotations}");
+    }
+}
+
 /// Three bursts without a pattern, after which pods stand by.
 fn surprised() -> Scenario {
     let mut scenario = Scenario::of_one_pod("");

@@ -93,7 +93,7 @@ impl Policy for Goal {
             learned.chain([(at_start, Driver::Start { left: guard })]).fold((0.0, Driver::Idle), larger);
         let for_waiting = self.pods_for_waiting(input, &terms).max(is_waking.into());
         let (count, driver) = larger((count, driver), (for_waiting, Driver::Request));
-        let why = GoalReason::new(pods(count), driver, settings, demand, self.learned.as_deref());
+        let why = GoalReason::new(pods(count), driver, input, self.learned.as_deref());
         Recommendation { pods: pods(count), panic: None, reason: Some(Arc::new(why)) }
     }
 

@@ -4,9 +4,9 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::learned::Learned;
-use crate::autoscaler::demand::Demand;
+use crate::autoscaler::policy::PolicyInput;
 use crate::autoscaler::scaling::Reason;
-use crate::autoscaler::settings::Settings;
+use crate::autoscaler::settings::{Settings, percent};
 use crate::autoscaler::time::format_duration;
 
 /// Fewer delayed requests than this say little about a share.
@@ -60,17 +60,11 @@ pub struct GoalReason {
 }
 
 impl GoalReason {
-    pub fn new(
-        pods: u32,
-        driver: Driver,
-        settings: &Settings,
-        demand: &Demand,
-        learned: Option<&Learned>,
-    ) -> Self {
-        let &Settings { max_wait, max_delayed, .. } = settings;
-        let missed = demand
-            .delayed_ratio()
-            .filter(|&ratio| ratio > max_delayed && demand.delayed() >= MIN_DELAYED_REQUESTS);
+    pub fn new(pods: u32, driver: Driver, input: &PolicyInput, learned: Option<&Learned>) -> Self {
+        let &PolicyInput { now, settings, demand, .. } = input;
+        let (&Settings { max_wait, max_delayed, .. }, delayed) = (settings, demand.delayed(now));
+        let missed =
+            demand.delayed_ratio().filter(|&ratio| ratio > max_delayed && delayed >= MIN_DELAYED_REQUESTS);
         Self {
             pods,
             driver,
@@ -79,14 +73,10 @@ impl GoalReason {
             max_delayed,
             missed,
             cut_to: Some(settings.cut_to_max_scale(pods)).filter(|&max_pods| max_pods < pods),
-            were_pods_withheld: learned.is_some_and(|it| it.delayed_by_others > demand.delayed() / 2.0),
+            were_pods_withheld: learned.is_some_and(|it| it.delayed_by_others > delayed / 2.0),
             is_spread_unevenly: learned.is_some_and(|it| it.reaction.is_spread_unevenly()),
         }
     }
-}
-
-fn percent(share: f64) -> String {
-    format!("{}%", (share * 10_000.0).round() / 100.0)
 }
 
 impl Display for GoalReason {
