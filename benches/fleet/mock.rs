@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
     thread,
-    time::UNIX_EPOCH,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result};
@@ -216,7 +216,7 @@ pub fn serve() -> Result<()> {
         let revision = pod / share.pods_per_revision;
         let in_second = |second| response(pod, revision, CYCLE[(revision + second) % seconds], served);
         let responses = Vec::from_iter((0..seconds).map(in_second)).leak();
-        runtime.spawn(crate::or_exit(accept(listener, responses, tls.clone())));
+        runtime.spawn(accept(listener, responses, tls.clone()));
     }
     thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
     println!("{}", serde_json::to_string(&addresses)?);
@@ -224,9 +224,13 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-async fn accept(listener: TcpListener, responses: Responses, tls: Option<TlsAcceptor>) -> Result<()> {
+async fn accept(listener: TcpListener, responses: Responses, tls: Option<TlsAcceptor>) {
     loop {
-        let (stream, _) = listener.accept().await.context("a pod cannot accept")?;
+        // While first handshakes time out and are begun again, the files can run out.
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
         match tls.clone() {
             Some(tls) => tokio::spawn(answer_either_way(stream, responses, tls)),
             None => tokio::spawn(answer(stream, responses)),

@@ -19,6 +19,8 @@ use crate::{
     report::Column,
 };
 
+const MAX_CONNECTING: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
     Address,
@@ -43,11 +45,15 @@ pub fn compare(options: &Options, revisions: usize) -> Result<Vec<(String, Colum
     let (roots, token) = (files.path().join("ca.pem"), files.path().join("token"));
     fs::write(&roots, &fleet.certificate)?;
     fs::write(&token, "made-up")?;
-    let start = |&(way, _): &(Way, _)| {
-        let daemon = Daemon::with_config(&options.daemon, &config(way, &fleet, &roots, &token)?, &roots);
+    let start = |&(way, label): &(Way, &str)| {
+        let daemon = Daemon::with_config(&options.daemon, &config(way, &fleet, &roots, &token)?, &roots)?;
         // Each has its first handshakes to itself.
-        thread::sleep(Duration::from_secs(1));
-        daemon
+        let (pods, began) = (if way == Way::Query { 0 } else { revisions * options.pods }, Instant::now());
+        while daemon.page()?.sum("ready_pods").unwrap_or(0.0) < pods as f64 {
+            ensure!(began.elapsed() < MAX_CONNECTING, "{label}: some pods have not answered");
+            thread::sleep(Duration::from_millis(200));
+        }
+        Ok(daemon)
     };
     let daemons = WAYS.iter().map(start).collect::<Result<Vec<_>>>()?;
     thread::sleep(WARM_UP);

@@ -97,7 +97,8 @@ pub struct Autoscaler {
     intake: Intake,
     engine: Engine,
     facts: Option<Vec<(Second, Fact)>>,
-    decision: Option<Decision>,
+    /// Boxed, since it is large and is taken at once.
+    decision: Option<Box<Decision>>,
 }
 
 impl Autoscaler {
@@ -137,7 +138,9 @@ impl Autoscaler {
             Input::Wake => self.wake(now),
             Input::Restore(memory) => self.engine.restore(now, memory),
             Input::Recorded(fact) => self.apply(now, fact),
-            Input::SecondEnded => self.decision = self.engine.end_second(now).or(self.decision.take()),
+            Input::SecondEnded => {
+                self.decision = self.engine.end_second(now).map(Box::new).or(self.decision.take())
+            }
             Input::Rested => self.engine.rest_until(now),
         }
     }
@@ -150,7 +153,7 @@ impl Autoscaler {
     /// Each input makes one decision at most.
     pub fn poll_decision(&mut self) -> Option<Decision> {
         self.conclude();
-        self.decision.take()
+        self.decision.take().map(|decision| *decision)
     }
 
     /// Whether waiting requests call for an `Input::Wake`, in the first second that has no sample yet.
@@ -194,7 +197,7 @@ impl Autoscaler {
 
     fn conclude(&mut self) {
         if let Some(decision) = self.engine.conclude() {
-            self.decision = Some(decision);
+            self.decision = Some(Box::new(decision));
         }
     }
 
@@ -250,6 +253,6 @@ impl Autoscaler {
 
     fn apply(&mut self, now: Second, fact: Fact) {
         self.facts.iter_mut().for_each(|facts| facts.push((now, fact)));
-        self.decision = self.engine.apply(now, fact).or(self.decision.take());
+        self.decision = self.engine.apply(now, fact).map(Box::new).or(self.decision.take());
     }
 }

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use bytes::Bytes;
 use http::StatusCode;
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use terminal_size::{Height, Width, terminal_size_of};
 use url::Url;
@@ -93,20 +94,26 @@ fn top(frame: &str, columns: usize, rows: usize) -> String {
 
 async fn report(daemon: &Api, args: &Args) -> Result<String, Exit> {
     let answer = fetch(daemon, args).await?;
-    let strange = || format!("{daemon} does not answer as burstscale does");
-    Ok(match (args.output, &answer) {
-        (Format::Json, Value::Array(revisions)) => {
-            revisions.iter().map(|revision| format!("{revision}\n")).collect()
-        }
-        (Format::Json, revision) => format!("{revision}\n"),
-        (Format::Text, _) if args.revision.is_some() => {
-            let detail = Detail::deserialize(answer).with_context(strange)?;
+    Ok(match args.output {
+        Format::Json => match parse(daemon, &answer)? {
+            Value::Array(revisions) => revisions.iter().map(|revision| format!("{revision}\n")).collect(),
+            revision => format!("{revision}\n"),
+        },
+        Format::Text if args.revision.is_some() => {
+            let detail: Detail = parse(daemon, &answer)?;
             reload_warning(&overview(daemon).await?) + &explained(&detail)
         }
-        (Format::Text, _) => {
-            let revisions = Vec::<Summary>::deserialize(answer).with_context(strange)?;
+        Format::Text => {
+            let revisions: Vec<Summary> = parse(daemon, &answer)?;
             warnings(&overview(daemon).await?) + &output::revisions_table(&revisions) + "\n"
         }
+    })
+}
+
+fn parse<T: DeserializeOwned>(daemon: &Api, body: &[u8]) -> anyhow::Result<T> {
+    serde_json::from_slice(body).with_context(|| match serde_json::from_slice::<IgnoredAny>(body) {
+        Ok(_) => format!("{daemon} does not answer as burstscale does"),
+        Err(_) => format!("{daemon} does not answer with JSON"),
     })
 }
 
@@ -149,7 +156,7 @@ fn warnings(overview: &Overview) -> String {
     text
 }
 
-async fn fetch(daemon: &Api, args: &Args) -> Result<Value, Exit> {
+async fn fetch(daemon: &Api, args: &Args) -> Result<Bytes, Exit> {
     let id = args.revision.iter().flat_map(|id| [&*id.namespace, &*id.name]);
     let mut url = url_of(daemon, ["revisions"].into_iter().chain(id));
     if let Some(state) = args.state {
@@ -166,15 +173,14 @@ async fn fetch(daemon: &Api, args: &Args) -> Result<Value, Exit> {
         let why = answer["error"].as_str().map(|why| format!(": {why}")).unwrap_or_default();
         return Err(anyhow!("{daemon} answers HTTP {status}{why}").into());
     }
-    let answer: Value =
-        serde_json::from_slice(&body).with_context(|| format!("{daemon} does not answer with JSON"))?;
     if is_unknown {
+        let answer: Value = parse(daemon, &body)?;
         let why = answer["error"].as_str().unwrap_or("no such revision");
         return Err(Exit::BadInput(anyhow!(
             "{why}; `burstscale status` lists the revisions that the daemon has"
         )));
     }
-    Ok(answer)
+    Ok(body)
 }
 
 fn explained(detail: &Detail) -> String {

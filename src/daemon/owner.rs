@@ -77,7 +77,7 @@ pub async fn run(
         }
         owner.publish_pods(&scraper);
         if let Some(until) = owner.may_rest_until.take().filter(|&until| until > schedule.next()) {
-            owner.rest(Rest { clock, until }, &mut schedule, scraper.missed()).await;
+            Box::pin(owner.rest(Rest { clock, until }, &mut schedule, scraper.missed())).await;
         }
     }
 }

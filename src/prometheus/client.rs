@@ -3,10 +3,13 @@
 //! Whatever the client passes on of a server's words has had the request's credentials taken out.
 
 use std::path::Path;
+use std::time::Duration;
 
 use http::header::{ACCEPT, LOCATION};
 use http::{HeaderMap, Response, StatusCode};
 use reqwest::Request;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 use tracing::debug;
 use url::Url;
 
@@ -19,6 +22,8 @@ use crate::net::secrets::Secrets;
 use crate::net::{body, client, tls};
 
 const MAX_SECRET_KIB: u64 = 16;
+/// How long one reading of a token or a password serves. Reading it costs as much as the rest of a query.
+const SECRET_LIFETIME: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub enum QueryError {
@@ -47,10 +52,12 @@ pub struct QueryClient {
     pub url: String,
     pub access: PrometheusAccess,
     http: reqwest::Client,
+    /// When the token or the password was last read, and what it was. A server has only one of the two.
+    secret: Mutex<Option<(Instant, String)>>,
 }
 
 impl QueryClient {
-    /// The CA file is read here, and the other files for each query.
+    /// The CA file is read here, and the other files as queries are made.
     pub async fn new(url: String, access: PrometheusAccess) -> Result<Self, Failure> {
         let builder = match &access.ca_file {
             Some(path) => {
@@ -58,8 +65,8 @@ impl QueryClient {
             }
             None => client::builder_for(&Url::parse(&url).map_err(|error| failure(&error))?),
         };
-        let http = builder.map_err(|error| failure(&error))?.build().map_err(|error| failure(&error))?;
-        Ok(Self { url, access, http })
+        let http = builder.map_err(|error| failure(&error))?.pool_max_idle_per_host(usize::MAX).build();
+        Ok(Self { url, access, http: http.map_err(|error| failure(&error))?, secret: Mutex::default() })
     }
 
     /// Asks `/api/v1/{route}`, and parses an answer of at most `max_bytes`.
@@ -102,11 +109,13 @@ impl QueryClient {
             self.http.get(url).header(ACCEPT, "application/json").headers(access.headers.clone());
         if let Some(path) = &access.token_file {
             let token = secret("token-file", path, "one word of printable ASCII", |c| c.is_ascii_graphic());
-            request = request.bearer_auth(token.await?);
+            request = request.bearer_auth(self.recent_or(token).await?);
         }
         if let Some(username) = &access.username {
             let password = match &access.password_file {
-                Some(path) => Some(secret("password-file", path, "one line", |c| !c.is_control()).await?),
+                Some(path) => Some(
+                    self.recent_or(secret("password-file", path, "one line", |c| !c.is_control())).await?,
+                ),
                 None => None,
             };
             // A service that wants no password has its key in the name.
@@ -117,6 +126,17 @@ impl QueryClient {
         let sensitive = request.headers().values().filter(|it| it.is_sensitive());
         sensitive.for_each(|value| secrets.add(value.as_bytes()));
         Ok((request, secrets))
+    }
+
+    async fn recent_or(
+        &self,
+        read: impl Future<Output = Result<String, Failure>>,
+    ) -> Result<String, Failure> {
+        let mut last = self.secret.lock().await;
+        match &*last {
+            Some((at, secret)) if at.elapsed() < SECRET_LIFETIME => Ok(secret.clone()),
+            _ => Ok(last.insert((Instant::now(), read.await?)).1.clone()),
+        }
     }
 }
 

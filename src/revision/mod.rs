@@ -3,6 +3,7 @@
 mod agreement;
 mod budgets;
 pub mod clock;
+mod delta_queue;
 mod endpoint;
 pub mod explanation;
 mod history;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::delta_queue::Words;
 use super::timeline::{Plotted, Timeline};
 use crate::autoscaler::scaling::{Assessment, Decision, SignalCount};
 use crate::autoscaler::settings::Settings;
@@ -61,6 +62,19 @@ impl Packed {
 
 impl Plotted for Packed {
     type Point = Point;
+
+    fn to_words(self) -> Words {
+        let [capacity, stable, panic, ebc] =
+            [self.capacity, self.stable_load, self.panic_load, self.excess_burst_capacity].map(f32::to_bits);
+        let pods = u32::from(self.ready_pods) << 16 | u32::from(self.desired_pods);
+        [self.stamp, pods, capacity, stable, panic, ebc]
+    }
+
+    fn from_words([stamp, pods, floats @ ..]: Words) -> Self {
+        let [capacity, stable_load, panic_load, excess_burst_capacity] = floats.map(f32::from_bits);
+        let (ready_pods, desired_pods) = ((pods >> 16) as u16, pods as u16);
+        Self { stamp, ready_pods, desired_pods, capacity, stable_load, panic_load, excess_burst_capacity }
+    }
 
     fn t(self) -> u32 {
         self.stamp >> 2
@@ -151,6 +165,16 @@ impl SignalValues {
 impl Plotted for SignalValues {
     type Point = SignalPoint;
 
+    fn to_words(self) -> Words {
+        let Self { offset, load, target, pods, ready_pods, stale } = self;
+        [offset, load.to_bits(), target.to_bits(), pods, ready_pods.into(), stale.into()]
+    }
+
+    fn from_words([offset, load, target, pods, ready_pods, stale]: Words) -> Self {
+        let [load, target] = [load, target].map(f32::from_bits);
+        Self { offset, load, target, pods, ready_pods: ready_pods as u16, stale: stale != 0 }
+    }
+
     fn t(self) -> u32 {
         self.offset
     }
@@ -236,10 +260,10 @@ mod tests {
     }
 
     #[test]
-    fn a_busy_revision_keeps_five_minutes_of_decisions_and_an_hour_of_peaks_in_5_kib() {
+    fn a_busy_revision_keeps_five_minutes_of_decisions_and_an_hour_of_peaks_in_half_their_size() {
         let kept = after_two_hours(|t| Some(if t == 3700 { 5000.0 } else { (t % 94) as f64 }));
         let points = kept.until(Second(END));
-        assert!(points.is_sorted_by(|one, next| one.t < next.t) && bytes(&kept) <= 5120);
+        assert!(points.is_sorted_by(|one, next| one.t < next.t) && bytes(&kept) <= 2560);
         assert_eq!(points[0].t, Second(END - 3600));
         assert_eq!(points.iter().filter(|point| point.seconds.is_none()).count(), 151);
         let peaks = Vec::from_iter(points.iter().filter(|point| point.panic_load == 5000.0));
@@ -247,11 +271,8 @@ mod tests {
     }
 
     #[test]
-    fn a_steady_load_or_an_unknown_one_costs_six_points() {
-        assert_eq!(
-            [after_two_hours(|_| Some(5.0)), after_two_hours(|_| None)].map(|it| bytes(&it)),
-            [144; 2]
-        );
+    fn a_steady_load_or_an_unknown_one_takes_nothing_from_the_heap() {
+        assert_eq!([after_two_hours(|_| Some(5.0)), after_two_hours(|_| None)].map(|it| bytes(&it)), [0; 2]);
     }
 
     #[test]

@@ -25,8 +25,8 @@ pub struct Registry {
     entries: DashMap<RevisionId, Entry>,
     /// The entries in order of name, until one comes or goes.
     sorted: Mutex<Option<Vec<Arc<Revision>>>>,
-    /// The spec of the revision that was added last. In a fleet the next spec is often equal, and is then shared.
-    latest_spec: Mutex<Weak<Spec>>,
+    /// The specs that were new last. In a fleet the next spec is often equal to one, and is then shared.
+    recent_specs: Mutex<[Weak<Spec>; 8]>,
     spawn: Box<Spawn>,
     changes: watch::Sender<()>,
     /// Kept apart from the entries, since an object whose settings were never valid is no revision.
@@ -41,7 +41,7 @@ impl Registry {
         Self {
             entries: DashMap::new(),
             sorted: Mutex::default(),
-            latest_spec: Mutex::default(),
+            recent_specs: Mutex::default(),
             spawn: Box::new(spawn),
             changes: watch::Sender::default(),
             refusals: DashMap::new(),
@@ -69,10 +69,13 @@ impl Registry {
     }
 
     fn share(&self, spec: Spec) -> Arc<Spec> {
-        let mut latest = self.latest_spec.lock();
-        let spec = latest.upgrade().filter(|it| **it == spec).unwrap_or_else(|| Arc::new(spec));
-        *latest = Arc::downgrade(&spec);
-        spec
+        let mut recent = self.recent_specs.lock();
+        recent.iter().filter_map(Weak::upgrade).find(|known| **known == spec).unwrap_or_else(|| {
+            let spec = Arc::new(spec);
+            recent.rotate_right(1);
+            recent[0] = Arc::downgrade(&spec);
+            spec
+        })
     }
 
     pub fn remove(&self, id: &RevisionId) {

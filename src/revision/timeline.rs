@@ -1,7 +1,6 @@
 //! An hour of points for a plot: each recent decision, and the worst of each minute before those.
 
-use std::collections::VecDeque;
-
+use super::delta_queue::{DeltaQueue, Words};
 use crate::autoscaler::time::Second;
 
 /// In seconds, as is the next.
@@ -15,6 +14,8 @@ const MAX_MINUTES: usize = 61;
 pub trait Plotted: Copy {
     type Point;
 
+    fn to_words(self) -> Words;
+    fn from_words(words: Words) -> Self;
     fn t(self) -> u32;
     fn at(self, t: u32) -> Self;
     /// All but the time. Floats are compared by their bits, so that an unknown value repeats too.
@@ -27,31 +28,43 @@ pub trait Plotted: Copy {
 
 /// The points of the last `SPAN` seconds, oldest first.
 #[derive(Clone, Debug)]
-struct Series<P, const SPAN: u32, const MAX_POINTS: usize>(VecDeque<P>);
+struct Series<P, const SPAN: u32, const MAX_POINTS: usize> {
+    settled: DeltaQueue,
+    /// The last two points. The first may yet be dropped, and the second merged with.
+    latest: [Option<P>; 2],
+}
+
+impl<P, const SPAN: u32, const MAX_POINTS: usize> Series<P, SPAN, MAX_POINTS> {
+    fn new() -> Self {
+        Self { settled: DeltaQueue::default(), latest: [None, None] }
+    }
+}
 
 impl<P: Plotted, const SPAN: u32, const MAX_POINTS: usize> Series<P, SPAN, MAX_POINTS> {
     /// `merge` makes one point of an old and a new one of the same time.
     fn push(&mut self, point: P, merge: fn(P, P) -> P) {
-        let points = &mut self.0;
-        if let Some(last) = points.back_mut().filter(|last| last.t() == point.t()) {
-            *last = merge(*last, point);
+        let [before, last] = self.latest;
+        if let Some(last) = last.filter(|last| last.t() == point.t()) {
+            self.latest = [before, Some(merge(last, point))];
             return;
         }
-        // A flat stretch needs only its ends. The newest point is left out of that, since it may yet be merged with.
-        if let Some(last) = points.back()
-            && points.iter().rev().take(3).filter(|old| old.values() == last.values()).count() == 3
-        {
-            points.remove(points.len() - 2);
+        self.latest = [last, Some(point)];
+        if let Some(before) = before {
+            // A flat stretch needs only its ends.
+            let neighbours = [self.settled.back().map(P::from_words), last];
+            if !neighbours.iter().all(|other| other.is_some_and(|other| other.values() == before.values())) {
+                self.settled.push_back(before.to_words());
+            }
         }
         let start = point.t().saturating_sub(SPAN);
-        while points.len() >= MAX_POINTS || points.get(1).is_some_and(|second| second.t() <= start) {
-            points.pop_front();
+        let is_too_old = |series: &Self| series.iter().nth(1).is_some_and(|second| second.t() <= start);
+        while self.settled.len() > 0 && (self.settled.len() + 2 > MAX_POINTS || is_too_old(self)) {
+            self.settled.pop_front();
         }
-        if points.len() == points.capacity() {
-            // Doubling would overshoot the most that is ever kept.
-            points.reserve_exact(points.len().clamp(3, 32).min(MAX_POINTS - points.len()));
-        }
-        points.push_back(point);
+    }
+
+    fn iter(&self) -> impl Iterator<Item = P> {
+        self.settled.iter().map(P::from_words).chain(self.latest.into_iter().flatten())
     }
 }
 
@@ -63,7 +76,7 @@ pub struct Timeline<P> {
 
 impl<P> Default for Timeline<P> {
     fn default() -> Self {
-        Self { recent: Series(VecDeque::new()), minutes: Series(VecDeque::new()) }
+        Self { recent: Series::new(), minutes: Series::new() }
     }
 }
 
@@ -76,21 +89,23 @@ impl<P: Plotted> Timeline<P> {
 
     /// Oldest first, with the last decision drawn on to `end` if that is later.
     pub fn until(&self, epoch: Second, end: Second) -> Vec<P::Point> {
-        let Some((first, last)) = self.recent.0.front().zip(self.recent.0.back()) else { return Vec::new() };
+        let Some((first, last)) = self.recent.iter().next().zip(self.recent.latest[1]) else {
+            return Vec::new();
+        };
         // While the decisions reach back into the first minute, a point for that would show a time before the start.
-        let is_older = |minute: &&P| first.t() >= 60 && minute.t() < first.t();
-        let mut minutes = Vec::from_iter(self.minutes.0.iter().take_while(is_older).copied());
+        let is_older = |minute: &P| first.t() >= 60 && minute.t() < first.t();
+        let mut minutes = Vec::from_iter(self.minutes.iter().take_while(is_older));
         // A flat stretch that runs on into the recent decisions needs an end before them.
         let last_minute = first.t().saturating_sub(1) / 60 * 60;
         minutes.extend(minutes.last().filter(|last| last.t() < last_minute).map(|last| last.at(last_minute)));
         let minutes = minutes.into_iter().map(|minute| minute.unpack(epoch, Some(60)));
         let end = end.since(epoch).as_secs() as u32;
-        let recent = self.recent.0.iter().copied().chain((last.t() < end).then(|| last.at(end)));
+        let recent = self.recent.iter().chain((last.t() < end).then(|| last.at(end)));
         minutes.chain(recent.map(|point| point.unpack(epoch, None))).collect()
     }
 
     #[cfg(test)]
     pub fn bytes(&self) -> usize {
-        (self.recent.0.capacity() + self.minutes.0.capacity()) * size_of::<P>()
+        self.recent.settled.heap_bytes() + self.minutes.settled.heap_bytes()
     }
 }

@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 use super::fd_budget::{Claim, FdBudget};
 use super::names::Names;
 use super::response::{self, ScrapeError, ScrapeRequest};
-use super::signals::UsageBoard;
+use super::signals::{QueryClients, UsageBoard};
 use super::telemetry::Telemetry;
 use super::{connect, exchange, one_off};
 use crate::autoscaler::sample::{Failure, PodLoad, Reason};
@@ -75,6 +75,7 @@ pub struct Client {
     pub tokens: ArcSwap<ScrapeTokens>,
     pub usage: UsageBoard,
     pub(super) budget: FdBudget,
+    pub(super) query_clients: QueryClients,
     names: Names,
 }
 
@@ -87,6 +88,7 @@ impl Client {
             tokens: ArcSwap::default(),
             usage: UsageBoard::default(),
             budget: FdBudget::new(open_file_limit),
+            query_clients: QueryClients::default(),
             names: Names::default(),
         }
     }
@@ -113,7 +115,7 @@ impl Client {
             let endpoint = moved_to.as_deref().unwrap_or(endpoint);
             let read = match endpoint.address().filter(|_| !endpoint.is_https()) {
                 Some(address) if !keeps && connection.stream.is_none() => {
-                    let scraped = one_off::scrape(address, endpoint, wanted).await;
+                    let scraped = one_off::scrape(address, endpoint, wanted, &self.budget).await;
                     could_keep = scraped.could_keep;
                     scraped.load
                 }
@@ -166,7 +168,7 @@ impl Client {
         // Boxed, so that the usual case does not carry this one's size.
         let connect =
             || Box::pin(connect::to_endpoint(endpoint, wanted.spec, &self.names, pod_tls.as_deref()));
-        exchange::scrape(stream, connect, &exchange::request(endpoint, wanted), wanted).await
+        exchange::scrape(stream, connect, endpoint, wanted).await
     }
 
     /// Scrapes through a Service on a new connection, since a kept one would lead to the same pod each time.

@@ -55,7 +55,7 @@ impl FirstRead {
 pub async fn scrape<S: Socket, F: Future<Output = Result<S, Failure>>>(
     kept: &mut Option<S>,
     connect: impl Fn() -> F,
-    request: &str,
+    endpoint: &Endpoint,
     wanted: &ScrapeRequest<'_>,
 ) -> Result<PodLoad, ScrapeError> {
     loop {
@@ -63,7 +63,7 @@ pub async fn scrape<S: Socket, F: Future<Output = Result<S, Failure>>>(
             Some(socket) => (socket, true),
             None => (connect().await?, false),
         };
-        match exchange(socket, request.as_bytes(), wanted).await {
+        match exchange(socket, request(endpoint, wanted), wanted).await {
             Answer::Read(load, socket) => {
                 *kept = socket;
                 return load;
@@ -76,9 +76,11 @@ pub async fn scrape<S: Socket, F: Future<Output = Result<S, Failure>>>(
 }
 
 /// `unsent` is the request, or what is left of it.
-pub async fn exchange<S: Socket>(mut socket: S, unsent: &[u8], wanted: &ScrapeRequest<'_>) -> Answer<S> {
+pub async fn exchange<S: Socket>(mut socket: S, unsent: Vec<u8>, wanted: &ScrapeRequest<'_>) -> Answer<S> {
     let first = async {
-        socket.write_all(unsent).await?;
+        socket.write_all(&unsent).await?;
+        // Freed while it is still in the CPU's cache.
+        drop(unsent);
         socket.flush().await?;
         poll_fn(|context| first_read(&mut socket, context, wanted)).await
     };
@@ -91,7 +93,7 @@ pub async fn exchange<S: Socket>(mut socket: S, unsent: &[u8], wanted: &ScrapeRe
 }
 
 /// No parsed URL, Service's name or header value has a character that could end a line.
-pub fn request(endpoint: &Endpoint, wanted: &ScrapeRequest<'_>) -> String {
+pub fn request(endpoint: &Endpoint, wanted: &ScrapeRequest<'_>) -> Vec<u8> {
     let url = endpoint.url();
     let (path, host) =
         (&url[Position::BeforePath..Position::AfterQuery], &url[Position::BeforeHost..Position::AfterPort]);
@@ -129,6 +131,7 @@ pub fn request(endpoint: &Endpoint, wanted: &ScrapeRequest<'_>) -> String {
         "\r\n\r\n",
     ]
     .concat()
+    .into()
 }
 
 fn first_read(

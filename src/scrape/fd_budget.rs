@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use socket2::{Domain, Socket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tracing::warn;
 
@@ -57,6 +59,8 @@ pub struct FdBudget {
     /// once is not kept out by the healthy ones.
     hanging: Semaphore,
     max_transient: usize,
+    /// Sockets that can be connected again. Each stands for a transient permit that is free.
+    spare: Mutex<Vec<(Domain, Socket)>>,
     has_warned: AtomicBool,
 }
 
@@ -74,6 +78,7 @@ impl FdBudget {
             transient: Semaphore::new(max_transient),
             hanging: Semaphore::new(max_transient.div_ceil(2)),
             max_transient,
+            spare: Mutex::default(),
             has_warned: AtomicBool::new(false),
         }
     }
@@ -115,12 +120,28 @@ impl FdBudget {
             return Err(none_left());
         }
         let _share = hangs.then(share).transpose()?;
-        if let Ok(_permit) = self.transient.try_acquire() {
-            return Ok(TransientPermit { _permit, _share });
+        let _permit = match self.transient.try_acquire() {
+            Ok(permit) => permit,
+            // Boxed, so that the usual case does not carry a timer's size.
+            Err(_) => {
+                let waited = Box::pin(tokio::time::timeout(MAX_WAIT, self.transient.acquire())).await;
+                waited.ok().and_then(Result::ok).ok_or_else(none_left)?
+            }
+        };
+        self.spare.lock().truncate(self.transient.available_permits());
+        Ok(TransientPermit { _permit, _share })
+    }
+
+    pub fn take_spare(&self, domain: Domain) -> Option<Socket> {
+        self.spare.lock().pop().filter(|(its, _)| *its == domain).map(|(_, socket)| socket)
+    }
+
+    /// For the holder of a permit, just before it gives that back.
+    pub fn put_spare(&self, domain: Domain, socket: Socket) {
+        let mut spare = self.spare.lock();
+        if spare.len() <= self.transient.available_permits() {
+            spare.push((domain, socket));
         }
-        // Boxed, so that the usual case does not carry a timer's size.
-        let waited = Box::pin(tokio::time::timeout(MAX_WAIT, self.transient.acquire())).await;
-        Ok(TransientPermit { _permit: waited.ok().and_then(Result::ok).ok_or_else(none_left)?, _share })
     }
 }
 

@@ -55,13 +55,19 @@ impl Pods {
     }
 
     pub fn write_statuses(&self, statuses: &mut Vec<PodStatus>) {
-        statuses.clear();
-        statuses.shrink_to(self.tracked.len());
-        statuses.reserve_exact(self.tracked.len());
-        statuses.extend(self.set.pods.iter().zip(&self.tracked).map(|(pod, tracked)| PodStatus {
-            ready: tracked.ready_since(pod).is_some(),
-            ..tracked.status.clone()
-        }));
+        if statuses.len() != self.tracked.len() {
+            *statuses = self.tracked.iter().map(|tracked| tracked.status.clone()).collect();
+        }
+        for ((status, pod), tracked) in statuses.iter_mut().zip(&self.set.pods).zip(&self.tracked) {
+            let PodStatus { name, ready: _, load, answered_at, last_error, failed_at } = &tracked.status;
+            // A clone would fetch the name from memory, only to count a reference.
+            if !Arc::ptr_eq(&status.name, name) {
+                status.name = name.clone();
+            }
+            status.ready = tracked.ready_since(pod).is_some();
+            (status.load, status.answered_at, status.failed_at) = (*load, *answered_at, *failed_at);
+            status.last_error.clone_from(last_error);
+        }
     }
 
     pub fn count_ready(&self) -> usize {

@@ -79,11 +79,13 @@ impl Damping {
             count.pods
         });
         if !seen.path.unreachable {
-            // Recorded even without a delay, so that one which is set later has a start.
-            self.delay.record(now, count.pods);
-            let highest = self.delay.highest(now, settings.scale_down_delay);
-            if let Some((pods, left)) = highest.filter(|_| !settings.scale_down_delay.is_zero()) {
-                count.hold(LimitKind::ScaleDownDelay, pods, left);
+            if settings.scale_down_delay.is_zero() {
+                self.delay = Delay::default();
+            } else {
+                self.delay.record(now, count.pods);
+                if let Some((pods, left)) = self.delay.highest(now, settings.scale_down_delay) {
+                    count.hold(LimitKind::ScaleDownDelay, pods, left);
+                }
             }
         }
         self.is_at_rest = count.pods == wanted.pods;

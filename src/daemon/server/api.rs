@@ -128,14 +128,24 @@ pub async fn list(State(shared): State<ServerState>, Query(selection): Query<Sel
     let (mut total, limit) = (0, selection.limit.unwrap_or(usize::MAX));
     let render = || {
         let summaries = revisions.iter().map(|revision| Summary::of(revision).with_refusal(&shared.registry));
-        let mut summaries = Vec::from_iter(summaries.filter(|summary| selection.has_state(summary)));
-        total = summaries.len();
-        if matches!(selection.order, Order::Urgency) {
-            summaries.sort_by_cached_key(Summary::urgency);
+        let (mut first, wanted) = (Vec::new(), selection.offset.saturating_add(limit));
+        let keep_the_first = |summaries: &mut Vec<Summary>| {
+            if matches!(selection.order, Order::Urgency) {
+                summaries.sort_by_cached_key(Summary::urgency);
+            }
+            summaries.truncate(wanted);
+        };
+        for summary in summaries.filter(|summary| selection.has_state(summary)) {
+            total += 1;
+            first.push(summary);
+            // A page of a large fleet then takes little memory.
+            if first.len() / 4 > wanted {
+                keep_the_first(&mut first);
+            }
         }
+        keep_the_first(&mut first);
         // A summary has no map, whose keys are all that could fail.
-        serde_json::to_vec(&Vec::from_iter(summaries.iter().skip(selection.offset).take(limit)))
-            .unwrap_or_default()
+        serde_json::to_vec(first.get(selection.offset..).unwrap_or_default()).unwrap_or_default()
     };
     let body = shared.render_limit.render(revisions.len().min(limit), render).await;
     ([("content-type", "application/json".to_owned()), ("x-total-count", total.to_string())], body)

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 pub use collector::SignalCollector;
+pub use query::QueryClients;
 pub use usage::UsageBoard;
 
 use super::Client;

@@ -1,5 +1,6 @@
 //! Asking a Prometheus server for a signal's total.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::autoscaler::settings::Query;
 use crate::autoscaler::signal::value_of;
 use crate::config::PrometheusAccess;
 use crate::prometheus::api::{self, Answer};
-use crate::prometheus::client::QueryClient;
+use crate::prometheus::client::{QueryClient, QueryError};
 use crate::revision::Spec;
 use crate::scrape::Client;
 
@@ -23,6 +24,21 @@ const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 
 type Total = Answer<Option<f64>>;
+
+/// Each server's client, by its URL. Queries share it, and so take turns on a few connections.
+#[derive(Default)]
+pub struct QueryClients(Mutex<HashMap<String, Arc<QueryClient>>>);
+
+impl QueryClients {
+    async fn get(&self, url: String, access: PrometheusAccess) -> Result<Arc<QueryClient>, Failure> {
+        if let Some(known) = self.0.lock().get(&url).filter(|known| known.access == access) {
+            return Ok(known.clone());
+        }
+        let new = Arc::new(QueryClient::new(url.clone(), access).await?);
+        self.0.lock().insert(url, new.clone());
+        Ok(new)
+    }
+}
 
 pub struct Poller {
     latest: Arc<Mutex<Latest<Total>>>,
@@ -34,7 +50,7 @@ impl Poller {
         let limit = spec.scrape_timeout.max(MIN_TIMEOUT);
         let latest = Arc::new(Mutex::new(Latest::new(query.interval + limit)));
         let (client, query, needs_a_listing) = (client.clone(), query.clone(), spec.source.is_a_cluster());
-        let task = QueryTask { client, query, needs_a_listing, kept: None };
+        let task = QueryTask { client, query, needs_a_listing };
         Self {
             _task: AbortOnDropHandle::new(tokio::spawn(task.keep_querying(limit, latest.clone()))),
             latest,
@@ -61,12 +77,10 @@ struct QueryTask {
     query: Query,
     /// Whether the query comes from an annotation, and so may use only a server that the config lists.
     needs_a_listing: bool,
-    /// The client is kept until a failure, so that a new CA file is then read.
-    kept: Option<QueryClient>,
 }
 
 impl QueryTask {
-    async fn keep_querying(mut self, limit: Duration, latest: Arc<Mutex<Latest<Total>>>) {
+    async fn keep_querying(self, limit: Duration, latest: Arc<Mutex<Latest<Total>>>) {
         let (client, mut turns) = (self.client.clone(), interval(self.query.interval));
         turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut claim, mut hangs) = (client.budget.claim(), false);
@@ -79,12 +93,11 @@ impl QueryTask {
                 } else {
                     Some(client.budget.transient_permit(hangs).await?)
                 };
-                self.ask().await
+                self.ask(keeps).await
             };
             let result = timeout(limit, ask).await;
             hangs = result.is_err();
             if !keeps {
-                self.kept = None;
                 claim.give_up_permit();
             }
             let timed_out = |_| Err(Failure::new(Reason::Timeout, format!("no whole answer in {limit:?}")));
@@ -92,15 +105,23 @@ impl QueryTask {
         }
     }
 
-    async fn ask(&mut self) -> Result<Total, Failure> {
-        let (url, access) = self.server()?;
-        let server = match self.kept.take().filter(|kept| kept.url == url && kept.access == access) {
-            Some(kept) => kept,
-            None => QueryClient::new(url, access).await?,
+    /// Unless it `keeps` a connection, the query has a client of its own, which closes that.
+    async fn ask(&self, keeps: bool) -> Result<Total, Failure> {
+        let ((url, access), shared) = (self.server()?, &self.client.query_clients);
+        let server = match keeps {
+            true => shared.get(url, access).await?,
+            false => Arc::new(QueryClient::new(url, access).await?),
         };
-        let params = [("query", &*self.query.query)];
-        let mut answer = server.get("query", &params, MAX_ANSWER_BYTES, api::value).await?;
-        self.kept = Some(server);
+        let answer = server.get("query", &[("query", &self.query.query)], MAX_ANSWER_BYTES, api::value).await;
+        let is_the_servers_fault = match &answer {
+            Err(QueryError::Status { status, .. }) => !matches!(status.as_u16(), 400 | 422),
+            other => matches!(other, Err(QueryError::Transport(_))),
+        };
+        // The next client reads the CA file again, and its connections may lead to another replica.
+        if is_the_servers_fault {
+            shared.0.lock().remove(&server.url);
+        }
+        let mut answer = answer?;
         answer.data = answer.data.map(|number| value_of(number, self.query.if_nan)).transpose()?;
         // What a partial answer lacks is not known to be absent.
         if answer.partial.is_none() {
