@@ -1,7 +1,6 @@
 //! The proxies' fast path: what it sends on is one whole message, which the next hop frames as we did.
 
 use burstscale::internals::{MAX_HEADERS, Parsed, request, response};
-use bytes::Bytes;
 use http::{Request, StatusCode};
 
 use super::answers::by_hyper;
@@ -17,12 +16,14 @@ pub const REQUESTS: Target = Target {
     },
     check: |unread| {
         let (mut request, mut again, mut sent) = (Request::default(), Request::default(), Vec::new());
-        let Parsed::Whole { .. } = request::parse(unread, &mut request) else { return None };
+        let Parsed::Head { body_length, .. } = request::parse(unread, &mut request) else { return None };
         request::encode(&request, &mut sent);
-        assert_eq!(request::parse(&sent, &mut again), Parsed::Whole { length: sent.len(), is_last: false });
-        let parts = |parsed: Request<Bytes>| {
-            (parsed.method().clone(), parsed.uri().clone(), parsed.headers().clone(), parsed.into_body())
-        };
+        assert_eq!(
+            request::parse(&sent, &mut again),
+            Parsed::Head { length: sent.len(), body_length, is_last: false }
+        );
+        let parts =
+            |parsed: Request<()>| (parsed.method().clone(), parsed.uri().clone(), parsed.headers().clone());
         assert_eq!(parts(request), parts(again));
         Some(())
     },

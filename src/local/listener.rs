@@ -2,13 +2,12 @@
 //!
 //! Clients reconnect only if a `timeout` is raised past both 10 minutes and the port's other timeouts.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use futures_util::FutureExt;
+use http::Request;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -17,8 +16,8 @@ use tracing::info;
 use super::socket::Socket;
 use crate::config::ListenerTls;
 use crate::net::tls::Acceptor;
-use crate::net::{self, Shutdown, capacity};
-use crate::proxy::{Ingresses, Timeouts};
+use crate::net::{self, Peer, Shutdown, capacity};
+use crate::proxy::{self, Admission, Admitted, Ingresses, OwnAnswer, Timeouts};
 use crate::revision::RevisionId;
 
 const REBIND_INTERVAL: Duration = Duration::from_millis(100);
@@ -30,6 +29,12 @@ pub struct Backends {
     pub timeouts: Timeouts,
     /// All ingresses of one listener have the same TLS.
     pub tls: Option<Acceptor>,
+}
+
+impl Admission for ArcSwap<Backends> {
+    fn admit(&self, head: &mut Request<()>, peer: Peer) -> Result<Admitted, OwnAnswer> {
+        self.load().ingresses.admit(head, peer)
+    }
 }
 
 /// Dropping it drains the listener.
@@ -64,8 +69,6 @@ impl Listener {
             drop((socket, replaces));
             let listener = net::Listener { socket: listener, tls: backends.load().tls.clone() };
             let (shutdown, current) = (Shutdown::default(), backends.clone());
-            let answer =
-                move |request, peer| current.load().ingresses.answer(request, peer).map(Ok::<_, Infallible>);
             let out_of_time = async {
                 stop.cancelled().await;
                 shutdown.drain();
@@ -73,7 +76,7 @@ impl Listener {
                 tokio::time::sleep(longest).await;
             };
             tokio::select! {
-                () = net::serve(listener, limits, shutdown.clone(), answer) => {}
+                () = proxy::serve(listener, limits, shutdown.clone(), current) => {}
                 () = out_of_time => {}
             }
         });

@@ -138,7 +138,7 @@ impl LocalRevisions {
                     LocalIngress::new(revision, self.clock, metrics, pods)
                 });
                 let (address, timeouts) = (server.listen, timeouts_of(&server));
-                ingress.set_timeouts(timeouts);
+                ingress.set_rules(timeouts, server.on_disconnect.unwrap_or_default());
                 let backends = wanted.entry(SocketKey::new(address, &id)).or_insert_with(|| Backends {
                     ingresses: Ingresses::default(),
                     timeouts,

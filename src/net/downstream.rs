@@ -2,16 +2,19 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::BufMut;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::Pipe;
 use super::peer::{Connection, Peer};
 use super::timeout_stream::TimeoutStream;
 
@@ -22,6 +25,8 @@ pub struct Downstream {
     stream: TimeoutStream,
     /// What has been read, and is no request's yet.
     pub unread: Vec<u8>,
+    /// The bytes of the request's body that are still to be read.
+    body_left: u64,
     connection: Arc<Connection>,
     head_limit: Duration,
     /// The timer is kept, since putting a timer off costs less than setting one.
@@ -41,6 +46,7 @@ impl Downstream {
         Self {
             stream,
             unread: Vec::new(),
+            body_left: 0,
             connection,
             head_limit,
             head_is_late,
@@ -81,23 +87,71 @@ impl Downstream {
         }
     }
 
-    /// Completes when the client has hung up, or has been cut off.
-    pub async fn gone(&mut self) {
-        if self.unread.is_empty() && !read(&mut self.stream, &mut self.unread).await {
-            return;
+    /// Moves what has come of a body of `length` bytes from `unread` to `body`.
+    pub fn begin_body(&mut self, length: u64, body: &mut Vec<u8>) {
+        let here = length.min(self.unread.len() as u64);
+        body.extend_from_slice(&self.unread[..here as usize]);
+        self.unread.drain(..here as usize);
+        self.body_left = length - here;
+    }
+
+    pub fn body_left(&self) -> u64 {
+        self.body_left
+    }
+
+    /// Adds up to `max` bytes of the request's body to `body`. There must be some left.
+    pub fn poll_read_body(
+        &mut self,
+        context: &mut Context<'_>,
+        body: &mut Vec<u8>,
+        max: usize,
+    ) -> Poll<io::Result<()>> {
+        let max = self.body_left.min(max as u64) as usize;
+        body.reserve_exact(max);
+        match ready!(pin!(self.stream.read_buf(&mut body.limit(max))).poll(context))? {
+            0 => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
+            length => self.body_left -= length as u64,
         }
-        // The client's next request is here, and no more is read.
-        until_cut_off(&mut self.stream).await;
+        // From now on a hang-up must wake the task, which may have asked for that before this read.
+        if self.body_left == 0 && self.poll_gone(context).is_ready() {
+            context.waker().wake_by_ref();
+        }
+        Poll::Ready(Ok(()))
     }
 
-    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes).await?;
-        self.stream.flush().await
+    /// Is ready when the client has hung up, or has been cut off.
+    pub fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if self.body_left == 0
+            && self.unread.is_empty()
+            && !ready!(pin!(read(&mut self.stream, &mut self.unread)).poll(context))
+        {
+            return Poll::Ready(());
+        }
+        // More of the body or the client's next request comes first, and is not read here.
+        pin!(until_cut_off(&mut self.stream)).poll(context).map(drop)
     }
 
-    pub async fn close(&mut self) {
+    /// Writes all of `bytes`, leaving there what is still to go.
+    pub fn poll_write(&mut self, context: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<io::Result<()>> {
+        ready!(pin!(self.stream.write_all_buf(bytes)).poll(context))?;
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.connection.is_tls.load(Relaxed)
+    }
+
+    /// Empties `pipe` into a connection without TLS.
+    pub fn poll_write_pipe(&mut self, context: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<()>> {
+        while !pipe.is_empty() {
+            ready!(self.stream.poll_write_pipe(context, pipe))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub fn poll_close(&mut self, context: &mut Context<'_>) -> Poll<()> {
         // A shutdown fails only if the client has gone.
-        let _ = self.stream.shutdown().await;
+        Pin::new(&mut self.stream).poll_shutdown(context).map(drop)
     }
 }
 

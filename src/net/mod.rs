@@ -14,6 +14,7 @@ mod limits;
 mod listener;
 pub mod open_files;
 mod peer;
+mod pipe;
 mod read_ahead;
 pub mod reloadable;
 pub mod secrets;
@@ -30,7 +31,8 @@ pub use downstream::{Downstream, until_cut_off};
 pub use early_answer::ReadToTheEnd;
 pub use limits::{Limits, MAX_HEADER, STREAM_WINDOW};
 pub use listener::{Listener, Shutdown, serve, serve_router, serve_router_until, serve_with_fast_path};
-pub use peer::{Cut, Peer, TimeLimit};
+pub use peer::{Cut, InProcessClient, Peer, TimeLimit};
+pub use pipe::Pipe;
 pub use stream::Stream;
 pub use transport::Transport;
 

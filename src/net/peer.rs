@@ -143,6 +143,25 @@ impl Drop for Peer {
     }
 }
 
+/// Stands for the connection from one proxy to another in the same process. It takes no files.
+pub struct InProcessClient(Arc<Connection>);
+
+impl InProcessClient {
+    pub fn new(address: SocketAddr) -> Self {
+        Self(Connection::new(address, CancellationToken::new(), None))
+    }
+
+    pub fn peer(&self) -> Peer {
+        self.0.open_requests.fetch_add(1, Relaxed);
+        Peer { connection: self.0.clone(), stream: None }
+    }
+
+    /// The requests that are still under way have been cut, as their proxy has stopped.
+    pub fn note_a_stop(&self) {
+        let _ = self.0.cut.set(Cut::Stopped);
+    }
+}
+
 /// If this is dropped half way, `cut` says so before anything that `work` owns is dropped.
 pub(super) async fn noting_a_stop(cut: &OnceLock<Cut>, work: impl Future<Output = ()>) {
     struct Unfinished<'a>(Option<&'a OnceLock<Cut>>);

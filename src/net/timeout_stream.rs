@@ -15,7 +15,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::early_answer::Linger;
 use super::peer::{Connection, Cut};
 use super::read_ahead::ReadAhead;
-use super::{Limits, Transport, tls};
+use super::{Limits, Pipe, Transport, tls};
 
 /// The shortest HTTP request. Until about this much has come, hyper cannot tell the protocol, and
 /// has no timeout of its own running.
@@ -79,6 +79,12 @@ impl TimeoutStream {
     /// Makes the next read return `bytes` first.
     pub fn put_back(&mut self, bytes: Bytes) {
         self.put_back = bytes;
+    }
+
+    /// Writes what is in `pipe`, which only a connection without TLS can.
+    pub fn poll_write_pipe(&mut self, context: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<usize>> {
+        let result = pipe.poll_drain(context, self.stream.plain().ok_or(io::ErrorKind::Unsupported)?);
+        self.wrote(context, result)
     }
 
     /// Whether the client has hung up, even if what it sent before that is still unread.

@@ -25,6 +25,11 @@ impl Transport {
         }
     }
 
+    /// The socket, if its bytes are those of the stream.
+    pub fn plain(&self) -> Option<&TcpStream> {
+        (!self.is_tls()).then(|| self.socket())
+    }
+
     pub fn is_tls(&self) -> bool {
         matches!(self, Self::Tls(_))
     }

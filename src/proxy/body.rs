@@ -9,9 +9,8 @@ use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::{Either, Full};
 use hyper::body::{Frame, Incoming, SizeHint};
 
-use super::limiter::Permit;
+use super::passage::Passage;
 use super::request_metrics::RequestOutcome;
-use super::traffic::InFlightGuard;
 use super::upstream::Connection;
 
 /// Marks a response of the proxy's own, so that it can be told from the app's.
@@ -35,8 +34,7 @@ pub fn refusal(status: StatusCode, reason: &'static str, why: impl std::fmt::Dis
 pub struct Relayed {
     pub body: Incoming,
     pub connection: Option<Connection>,
-    pub permit: Permit,
-    pub in_flight: InFlightGuard,
+    pub passage: Passage,
 }
 
 impl Drop for Relayed {
@@ -44,7 +42,7 @@ impl Drop for Relayed {
     /// was cut short closes itself, and is never taken.
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take() {
-            self.permit.upstream().keep(connection);
+            self.passage.upstream().keep(connection);
         }
     }
 }
@@ -58,9 +56,14 @@ impl hyper::body::Body for Relayed {
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let frame = Pin::new(&mut self.body).poll_frame(context);
-        self.in_flight.peer.stream.iter().for_each(|stream| stream.response_was_polled(frame.is_ready()));
+        self.passage
+            .in_flight
+            .peer
+            .stream
+            .iter()
+            .for_each(|stream| stream.response_was_polled(frame.is_ready()));
         if matches!(frame, Poll::Ready(Some(Ok(_)))) {
-            self.in_flight.progressed();
+            self.passage.progressed();
         }
         // If this is dropped while more is to come, the client has left.
         let has_more = match &frame {
@@ -69,7 +72,11 @@ impl hyper::body::Body for Relayed {
             Poll::Pending => true,
         };
         let has_more = has_more && !self.body.is_end_stream();
-        self.in_flight.outcome = if has_more { RequestOutcome::Abandoned } else { RequestOutcome::Forwarded };
+        self.passage.set_outcome(if has_more {
+            RequestOutcome::Abandoned
+        } else {
+            RequestOutcome::Forwarded
+        });
         frame
     }
 

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use tokio_util::sync::CancellationToken;
 
 use super::Role;
-use super::headers::WAITED;
+use super::body::{self, Body};
+use super::gate::{Gate, Sender};
+use super::headers::{ACTIVATOR, LOGGED, NOT_TAKEN, PROXIED_BY, RECEIPT, TRUE, WAITED};
 use super::limiter::{Denied, Limiter, Permit, Ticket, Verdict};
 use super::overflow::Detour;
+use super::passage::Passage;
 use super::request_metrics::RequestOutcome;
 use super::traffic::InFlightGuard;
 use super::upstream::{Failed, Upstream};
@@ -42,25 +45,18 @@ pub trait Outgoing: Send {
     /// The response's status, and whether the response has the header `burstscale-not-taken`.
     fn status(response: &Self::Response) -> (StatusCode, bool);
 
-    fn set_header(&mut self, name: HeaderName, value: HeaderValue);
+    /// The head as it will go on the next try.
+    fn head(&mut self) -> &mut Request<()>;
 
-    /// Undoes the latest [`Self::set_header`].
-    fn remove_header(&mut self, name: &HeaderName);
-
-    fn is_repeatable(&self) -> bool {
-        true
-    }
+    fn is_repeatable(&self) -> bool;
 
     /// The client broke off its upload, which is no fault of the pod.
-    fn has_failed(&self) -> bool {
-        false
-    }
+    fn has_failed(&self) -> bool;
 }
 
 pub struct Answered<R> {
     pub response: R,
-    pub permit: Permit,
-    pub in_flight: InFlightGuard,
+    pub passage: Passage,
 }
 
 pub struct Unanswered {
@@ -87,6 +83,15 @@ impl Unanswered {
         }
     }
 
+    pub fn into_refusal(self, sender: Sender) -> Response<Body> {
+        let mut refusal = body::refusal(self.status(), self.outcome.name(), &self.why);
+        if self.is_untaken && sender != Sender::Client {
+            refusal.headers_mut().insert(NOT_TAKEN, TRUE);
+        }
+        refusal.headers_mut().extend(self.receipt.map(|receipt| (RECEIPT, receipt)));
+        refusal
+    }
+
     pub fn broken_body() -> Self {
         Self::new(RequestOutcome::Abandoned, "the request's body broke off")
     }
@@ -101,11 +106,11 @@ impl Dispatch {
     /// Once `client_gone` is cancelled, the request waits for no permit.
     pub async fn send<O: Outgoing>(
         mut self,
-        mut request: O,
-        role: Role,
-        timeout: Duration,
+        request: &mut O,
+        gate: &Gate,
         client_gone: Option<&CancellationToken>,
     ) -> Result<Answered<O::Response>, Unanswered> {
+        let (role, timeout) = (gate.role, gate.timeouts.response);
         let (mut is_at_a_pod, mut is_first_try, mut ticket) = (false, self.detour.is_none(), None);
         let connect_timeout = if role == Role::Activator { CONNECT_TIMEOUT } else { timeout };
         let mut tls_failure = None;
@@ -113,7 +118,7 @@ impl Dispatch {
             if let Some(detour) = self.detour.take() {
                 let place = self.limiter.take_ticket(self.in_flight.began);
                 // Boxed, so that a request that finds room does not carry its size.
-                let sent = Box::pin(detour.send(&mut request, &mut self.in_flight, client_gone)).await;
+                let sent = Box::pin(detour.send(request, &mut self.in_flight, client_gone)).await;
                 if let Some(sent) = sent {
                     return sent.map(|(response, permit)| (response, permit, Duration::ZERO));
                 }
@@ -136,8 +141,8 @@ impl Dispatch {
                 // A request that found room at once costs no reading of the clock.
                 let is_prompt = std::mem::take(&mut is_first_try) && held.is_none();
                 let waited = if is_prompt { Duration::ZERO } else { self.in_flight.began.elapsed() };
-                if let Some(held) = held.filter(|_| role == Role::Activator) {
-                    request.set_header(WAITED, (held.as_micros() as u64).into());
+                if role == Role::Activator {
+                    self.mark(request.head().headers_mut(), held);
                 }
                 is_at_a_pod = true;
                 self.in_flight.set_sent(Some((permit.upstream().address, waited)));
@@ -193,7 +198,8 @@ impl Dispatch {
         match sent {
             Ok((response, permit, waited)) => {
                 self.in_flight.waited(waited);
-                Ok(Answered { response, permit, in_flight: self.in_flight })
+                let passage = Passage { at_sidecar: None, permit, in_flight: self.in_flight };
+                Ok(Answered { response, passage })
             }
             Err(mut unanswered) => {
                 let found_no_room = match unanswered.outcome {
@@ -214,6 +220,20 @@ impl Dispatch {
                 unanswered.receipt = self.in_flight.exchange_receipts(None);
                 Err(unanswered)
             }
+        }
+    }
+
+    /// Tells the sidecar what this router has counted. That is done for each try, as a sidecar in this process
+    /// takes the marks off.
+    fn mark(&self, headers: &mut HeaderMap, held: Option<Duration>) {
+        if self.in_flight.is_load() {
+            headers.insert(PROXIED_BY, ACTIVATOR);
+        }
+        if self.in_flight.journey.is_some() {
+            headers.insert(LOGGED, TRUE);
+        }
+        if let Some(held) = held {
+            headers.insert(WAITED, (held.as_micros() as u64).into());
         }
     }
 

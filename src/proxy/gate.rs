@@ -1,37 +1,32 @@
-//! One request's way through a proxy: counted, queued, sent, and relayed until it ends.
+//! The rules that every request passes, at each proxy and on either path, and a listener's drain.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::header::ALLOW;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
-use http_body_util::Either;
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::access_log::{self, Headers};
-use super::body::{self, Body, Relayed};
-use super::dispatch::{Answered, Dispatch, Unanswered};
-use super::headers::{ACTIVATOR, LOGGED, NOT_TAKEN, OVERFLOW, PROXIED_BY, RECEIPT, TRUE, WAITED};
-use super::replay::{MAX_KEPT, Replay};
-use super::request_metrics::RequestOutcome;
-use super::upstream::Connection;
-use super::{OnDisconnect, Role, Timeouts, fast_path, headers, overflow, tunnel};
-use crate::net::{self, Cut, Peer, Shutdown, capacity};
+use super::admission::Admission;
+use super::body::{self, Body};
+use super::dispatch::Dispatch;
+use super::headers::{ACTIVATOR, LOGGED, OVERFLOW, PROXIED_BY, WAITED};
+use super::{OnDisconnect, Role, Timeouts, fast_path, headers, hyper_path};
+use crate::net::{self, Limits, Listener, Shutdown, capacity};
 
-type ByHyper = Answered<(Response<Incoming>, Connection)>;
-
-/// What sets the sidecar and the router apart.
-pub trait Admission: Send + Sync + 'static {
-    /// Counts the request and says where it may go, or else answers it.
-    fn admit<B: Send>(
-        &self,
-        request: &mut Request<B>,
-        peer: Peer,
-    ) -> impl Future<Output = Result<Dispatch, Box<Response<Body>>>> + Send;
+/// Carries the listener's requests until it is told to drain, and then returns when those under way have ended.
+/// Dropping it closes every connection.
+pub async fn serve(listener: Listener, limits: Limits, shutdown: Shutdown, admission: Arc<dyn Admission>) {
+    let for_hyper = admission.clone();
+    let answer =
+        move |request, peer| hyper_path::answer(for_hyper.clone(), request, peer).map(Ok::<_, Infallible>);
+    let fast_path = move |client| fast_path::serve(admission.clone(), client);
+    net::serve_with_fast_path(listener, limits, shutdown, fast_path, answer).await;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,12 +44,13 @@ pub struct Gate {
     pub on_disconnect: OnDisconnect,
     /// Whether its clients' addresses go into `X-Forwarded-For`.
     adds_a_hop: bool,
-    /// What outlives the HTTP exchange that began it: tunnels, and requests whose client has gone.
-    tasks: TaskTracker,
+    /// What outlives the HTTP exchange that began it: tunnels, and requests whose client has gone. Requests that came
+    /// in process count here too.
+    pub tasks: TaskTracker,
     /// Closes each WebSocket as soon as it is idle.
-    draining: CancellationToken,
+    pub draining: CancellationToken,
     /// Ends the tunnels.
-    closed: CancellationToken,
+    pub closed: CancellationToken,
 }
 
 impl Gate {
@@ -73,26 +69,19 @@ impl Gate {
     /// When `stop` completes, the gate asks clients to reconnect, and after `drain_delay` it accepts no more.
     /// It returns once the requests under way have ended, or have had another response timeout to.
     pub async fn serve(
-        self: &Arc<Self>,
-        listener: net::Listener,
+        &self,
+        listener: Listener,
         stop: impl Future<Output = ()>,
         drain_delay: Duration,
-        admission: Arc<impl Admission>,
+        admission: Arc<dyn Admission>,
     ) {
         let (shutdown, _closes) = (Shutdown::default(), self.closed.drop_guard_ref());
-        let both = (self.clone(), admission.clone());
-        let answer = move |request, peer| {
-            let (gate, admission) = both.clone();
-            async move { Ok::<_, Infallible>(gate.answer(&*admission, request, peer).await) }
-        };
-        let gate = self.clone();
-        let fast_path = move |client| fast_path::serve(gate.clone(), admission.clone(), client);
         let drained = async {
             let limits = self.timeouts.limits(match self.role {
                 Role::Sidecar => &capacity::SIDECAR,
                 Role::Activator => &capacity::ACTIVATOR,
             });
-            net::serve_with_fast_path(listener, limits, shutdown.clone(), fast_path, answer).await;
+            serve(listener, limits, shutdown.clone(), admission).await;
             self.tasks.close();
             self.tasks.wait().await;
         };
@@ -110,47 +99,17 @@ impl Gate {
         }
     }
 
-    /// Answers a request that hyper has read.
-    pub async fn answer(
-        &self,
-        admission: &impl Admission,
-        mut request: Request<Incoming>,
-        peer: Peer,
-    ) -> Response<Body> {
-        let mut dispatch = match admission.admit(&mut request, peer).await {
-            Ok(dispatch) => dispatch,
-            Err(answer) => return *answer,
-        };
-        let version = request.version();
-        // RFC 9110 has a server ignore an Upgrade in HTTP/1.0.
-        let upgrade = headers::upgrade(request.headers()).filter(|_| version == Version::HTTP_11);
-        let switch = upgrade.is_some().then(|| hyper::upgrade::on(&mut request));
-        let sender = match self.forward(&mut request, &mut dispatch, upgrade) {
-            Ok(sender) => sender,
-            Err(refusal) => return *refusal,
-        };
-        let room = match self.role {
-            Role::Sidecar if version != Version::HTTP_2 && dispatch.detour.is_some() => overflow::KEPT_BODY,
-            // An app that speaks HTTP/1 cannot refuse a request that it has begun to read.
-            Role::Sidecar if version != Version::HTTP_2 => 0,
-            _ => MAX_KEPT,
-        };
-        let replay = Replay::new(request, room, dispatch.in_flight.peer.stream.clone());
-
-        let sent = match self.on_disconnect {
-            OnDisconnect::Cancel => dispatch.send(replay, self.role, self.timeouts.response, None).await,
-            OnDisconnect::Wait => Box::pin(self.send_detached(replay, dispatch)).await,
-        };
-        match sent {
-            Ok(answered) => self.relay(answered, version, switch),
-            Err(unanswered) => self.refusal(unanswered, sender),
-        }
+    /// Keeps the drain from ending, for a request that does not come by the listener. `None` once that is closed.
+    pub fn hold_the_drain(&self) -> Option<TaskTrackerToken> {
+        // In this order, a drain that has found nothing under way cannot be followed by a request.
+        let under_way = self.tasks.token();
+        (!self.draining.is_cancelled()).then_some(under_way)
     }
 
     /// Makes the request one for the next hop, or refuses it.
-    pub fn forward<B>(
+    pub fn forward(
         &self,
-        request: &mut Request<B>,
+        request: &mut Request<()>,
         dispatch: &mut Dispatch,
         upgrade: Option<HeaderValue>,
     ) -> Result<Sender, Box<Response<Body>>> {
@@ -180,14 +139,21 @@ impl Gate {
         let is_from_a_sidecar = is_overflow && self.role == Role::Activator;
         let hop = (self.adds_a_hop && !is_from_a_sidecar).then(|| peer.address().ip());
         headers::forward(request, hop, peer.is_tls(), upgrade);
+        Ok(self.take_marks(request, dispatch, is_overflow))
+    }
+
+    /// Takes off what an earlier proxy of ours has said of the request, and notes it.
+    pub fn take_marks(
+        &self,
+        request: &mut Request<()>,
+        dispatch: &mut Dispatch,
+        is_overflow: bool,
+    ) -> Sender {
         // A sidecar has read this by now, and would believe it from an activator that passed a client's on.
         request.headers_mut().remove(WAITED);
         let is_from_an_activator = request.headers_mut().remove(PROXIED_BY) == Some(ACTIVATOR);
-        if self.role == Role::Activator && dispatch.in_flight.is_load() {
-            request.headers_mut().insert(PROXIED_BY, ACTIVATOR);
-        }
         let sender = match self.role {
-            Role::Activator if is_from_a_sidecar => Sender::Sidecar,
+            Role::Activator if is_overflow => Sender::Sidecar,
             Role::Sidecar if is_from_an_activator => Sender::Activator,
             _ => Sender::Client,
         };
@@ -198,65 +164,6 @@ impl Gate {
         if request.headers_mut().remove(LOGGED).is_some() && (sender != Sender::Client || !self.adds_a_hop) {
             dispatch.in_flight.journey.get_or_insert_default().is_logged_earlier = true;
         }
-        if self.role == Role::Activator && dispatch.in_flight.journey.is_some() {
-            request.headers_mut().insert(LOGGED, TRUE);
-        }
-        Ok(sender)
-    }
-
-    pub fn refusal(&self, unanswered: Unanswered, sender: Sender) -> Response<Body> {
-        let mut refusal = body::refusal(unanswered.status(), unanswered.outcome.name(), &unanswered.why);
-        if unanswered.is_untaken && sender != Sender::Client {
-            refusal.headers_mut().insert(NOT_TAKEN, TRUE);
-        }
-        refusal.headers_mut().extend(unanswered.receipt.map(|receipt| (RECEIPT, receipt)));
-        refusal
-    }
-
-    /// Sends the request on a task of its own, because hyper drops this future when the client goes.
-    async fn send_detached(&self, replay: Replay, dispatch: Dispatch) -> Result<ByHyper, Unanswered> {
-        let (gone, role, timeout) = (CancellationToken::new(), self.role, self.timeouts.response);
-        let _tells_when_dropped = gone.clone().drop_guard();
-        let sent = self.tasks.spawn(async move { dispatch.send(replay, role, timeout, Some(&gone)).await });
-        sent.await.unwrap_or_else(|error| Err(Unanswered::new(RequestOutcome::UpstreamError, error)))
-    }
-
-    fn relay(&self, answered: ByHyper, version: Version, switch: Option<OnUpgrade>) -> Response<Body> {
-        let Answered { response: (mut response, connection), permit, mut in_flight } = answered;
-        in_flight.answered(response.status());
-        in_flight.peer.stream.iter().for_each(|stream| stream.moved());
-        *response.version_mut() = version;
-        // The header may be about a request that the app itself has made.
-        response.headers_mut().remove(NOT_TAKEN);
-        if let Some(receipt) = in_flight.exchange_receipts(response.headers_mut().remove(RECEIPT)) {
-            response.headers_mut().insert(RECEIPT, receipt);
-        }
-        let switch = switch.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
-        let upgrade = switch.as_ref().and_then(|_| headers::upgrade(response.headers()));
-        let is_websocket =
-            upgrade.as_ref().is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
-        headers::strip_hop_by_hop(response.headers_mut(), upgrade);
-        let Some(ours) = switch else {
-            let connection = Some(connection);
-            return response.map(|body| Either::Left(Relayed { body, connection, permit, in_flight }));
-        };
-        let (theirs, closed) = (hyper::upgrade::on(&mut response), self.closed.clone());
-        let draining = is_websocket.then(|| self.draining.clone());
-        self.tasks.spawn(async move {
-            in_flight.cut = Some(Cut::Stopped);
-            let tunnel = async {
-                if let Ok((ours, theirs)) = tokio::try_join!(ours, theirs) {
-                    let websocket = draining
-                        .as_ref()
-                        .map(|draining| tunnel::WebSocket { draining, metrics: in_flight.metrics() });
-                    tunnel::relay(ours, theirs, websocket).await;
-                }
-            };
-            if closed.run_until_cancelled(tunnel).await.is_some() {
-                in_flight.cut = None;
-            }
-            drop((permit, in_flight));
-        });
-        response.map(|_| Either::Right(http_body_util::Full::default()))
+        sender
     }
 }

@@ -6,13 +6,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response};
-use hyper::body::Incoming;
+use http::Request;
 use ipnet::IpNet;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::body::Body;
+use super::admission::{Admission, Admitted, OwnAnswer};
 use super::finished::{UNKNOWN_REVISION, refuse_unrouted};
 use super::probes::{self, Prober};
 use super::router::{Hosts, InServeMode, Loads, Lookup, Options, Router};
@@ -73,8 +72,8 @@ impl LocalIngress {
         Arc::new(Self { revision, router, _follows: AbortOnDropHandle::new(follows), _keeps_the_pods: pods })
     }
 
-    pub fn set_timeouts(&self, timeouts: Timeouts) {
-        self.router.set_timeouts(timeouts);
+    pub fn set_rules(&self, timeouts: Timeouts, on_disconnect: OnDisconnect) {
+        self.router.set_rules(timeouts, on_disconnect);
     }
 }
 
@@ -99,31 +98,26 @@ impl Ingresses {
     pub fn ids(&self) -> impl Iterator<Item = &RevisionId> {
         self.all.keys()
     }
+}
 
-    /// The future holds on to the chosen revision alone.
-    pub fn answer(
-        &self,
-        mut request: Request<Incoming>,
-        peer: Peer,
-    ) -> impl Future<Output = Response<Body>> + use<> {
+impl Admission for Ingresses {
+    /// The request holds on to the chosen revision alone.
+    fn admit(&self, request: &mut Request<()>, peer: Peer) -> Result<Admitted, OwnAnswer> {
         let chosen = match &self.hosts {
-            Some(hosts) => hosts.find(headers::host(&request).unwrap_or_default()).map(|id| self.all.get(id)),
+            Some(hosts) => hosts.find(headers::host(request).unwrap_or_default()).map(|id| self.all.get(id)),
             None => Ok(self.all.values().next()),
         };
         let chosen = chosen.and_then(|found| found.ok_or_else(|| "no revision is here".to_owned()));
-        let chosen = chosen.map(|(ingress, trusted_proxies)| {
-            let client = peer.address().ip().to_canonical();
-            if !client.is_loopback() && !trusted_proxies.iter().any(|network| network.contains(&client)) {
-                headers::strip_forwarded(request.headers_mut());
-            }
-            ingress.clone()
-        });
-        async move {
-            match chosen {
-                Ok(ingress) => ingress.router.answer(request, peer).await,
-                Err(_) if Prober::of(&request) == Some(Prober::LoadBalancer) => probes::passive_answer(),
-                Err(why) => refuse_unrouted(&request, &peer, UNKNOWN_REVISION, why),
-            }
+        let (ingress, trusted_proxies) = chosen.map_err(|why| match Prober::of(request) {
+            Some(Prober::LoadBalancer) => probes::passive_answer(),
+            _ => refuse_unrouted(request, &peer, UNKNOWN_REVISION, why),
+        })?;
+        let client = peer.address().ip().to_canonical();
+        if !client.is_loopback() && !trusted_proxies.iter().any(|network| network.contains(&client)) {
+            headers::strip_forwarded(request.headers_mut());
         }
+        let mut admitted = ingress.router.admit(request, peer)?;
+        admitted.ingress = Some(ingress.clone());
+        Ok(admitted)
     }
 }

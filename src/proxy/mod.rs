@@ -3,6 +3,7 @@
 
 mod access_log;
 pub mod activator;
+mod admission;
 mod body;
 mod counters;
 mod dispatch;
@@ -10,10 +11,13 @@ pub mod fast_path;
 mod finished;
 mod gate;
 mod headers;
+mod hyper_path;
+mod in_process;
 mod limiter;
 mod local_ingress;
 mod open_files;
 mod overflow;
+mod passage;
 mod probes;
 mod replay;
 mod request_metrics;
@@ -29,6 +33,8 @@ use std::time::Duration;
 
 pub use crate::config::OnDisconnect;
 pub use access_log::AccessLog;
+pub use admission::{Admission, Admitted, OwnAnswer};
+pub use gate::serve;
 pub use local_ingress::{Ingresses, LocalIngress};
 pub use overflow::Overflow;
 pub use request_metrics::{RequestMetrics, Role};

@@ -143,9 +143,9 @@ impl Detour {
         files.try_take_upstream(&mut in_flight.files).then_some(())?;
 
         if in_flight.journey.is_some() {
-            request.set_header(LOGGED, TRUE);
+            request.head().headers_mut().insert(LOGGED, TRUE);
         }
-        request.set_header(OVERFLOW, overflow.revision.clone());
+        request.head().headers_mut().insert(OVERFLOW, overflow.revision.clone());
         in_flight.is_overflowed = true;
         // The sidecar of the pod that serves the request decides whether its app is hung up on.
         let never = CancellationToken::new();
@@ -169,8 +169,8 @@ impl Detour {
             overflow.note_failure(began.elapsed(), &error);
         }
         if is_untaken && request.is_repeatable() {
-            request.remove_header(&OVERFLOW);
-            request.remove_header(&LOGGED);
+            request.head().headers_mut().remove(OVERFLOW);
+            request.head().headers_mut().remove(LOGGED);
             in_flight.is_overflowed = false;
             return None;
         }

@@ -7,8 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
@@ -23,7 +22,7 @@ pub const MAX_KEPT: usize = 256 << 10;
 const MIN_PIECE: usize = 1 << 10;
 
 pub struct Replay {
-    head: Parts,
+    head: Request<()>,
     /// `None` for a request without a body.
     source: Option<Arc<Mutex<Source>>>,
 }
@@ -42,8 +41,7 @@ struct Source {
 }
 
 impl Replay {
-    pub fn new(request: Request<Incoming>, room: usize, stream: Option<Arc<Stream>>) -> Self {
-        let (head, body) = request.into_parts();
+    pub fn new(head: Request<()>, body: Incoming, room: usize, stream: Option<Arc<Stream>>) -> Self {
         let source = (!body.is_end_stream()).then(|| {
             let kept = Some(VecDeque::new());
             Arc::new(Mutex::new(Source {
@@ -69,7 +67,7 @@ impl Replay {
             upload.attempt = source.attempt;
             source.reader.take().into_iter().for_each(Waker::wake);
         }
-        Some(Request::from_parts(self.head.clone(), upload))
+        Some(self.head.clone().map(|()| upload))
     }
 }
 
@@ -88,12 +86,8 @@ impl Outgoing for Replay {
         (response.status(), response.headers().contains_key(NOT_TAKEN))
     }
 
-    fn set_header(&mut self, name: HeaderName, value: HeaderValue) {
-        self.head.headers.insert(name, value);
-    }
-
-    fn remove_header(&mut self, name: &HeaderName) {
-        self.head.headers.remove(name);
+    fn head(&mut self) -> &mut Request<()> {
+        &mut self.head
     }
 
     fn is_repeatable(&self) -> bool {

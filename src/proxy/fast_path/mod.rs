@@ -1,36 +1,40 @@
-//! HTTP/1.1 requests that come whole and ask for nothing special, carried without hyper.
+//! HTTP/1.1 requests that ask for nothing special, carried without hyper.
 //!
 //! One task reads the request, writes it to the pod and relays the answer. That spares hyper's server,
 //! its client, and the channels between them, which cost more than all of nginx. The rules are the gate's all
 //! the same. At the first request of another kind, hyper gets the connection with that request unread.
 //!
-//! A request takes this path if its body, of up to about 16 KiB, arrives with its headers, and it has none of
-//! `Transfer-Encoding`, `Expect`, `Upgrade` and `TE`. A local ingress does not use it.
+//! A request takes this path if it has none of `Transfer-Encoding`, `Expect`, `Upgrade` and `TE`.
 
+mod relay;
 pub mod request;
 pub mod response;
 #[cfg(test)]
 mod tests;
+mod upload;
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::OnDisconnect;
+use super::admission::Admission;
 use super::body::Body;
 use super::dispatch::{Answered, Outgoing};
-use super::gate::{Admission, Gate};
 use super::headers::RECEIPT;
-use super::request_metrics::RequestOutcome;
-use super::upstream::{Connection, Failed, Http1, Socket, Upstream};
+use super::upstream::{Failed, Socket, Upstream};
 use crate::net::{Downstream, MAX_HEADER};
+use relay::Relay;
 use request::Parsed;
 use response::Head;
+use upload::Upload;
 
 /// The most headers in a request or a response, as in hyper.
 pub const MAX_HEADERS: usize = 100;
@@ -38,11 +42,7 @@ pub const MAX_HEADERS: usize = 100;
 const MAX_IDLE_BUFFER_BYTES: usize = 4 << 10;
 
 /// Gives the connection back if it has come to a request that is for hyper.
-pub async fn serve(
-    gate: Arc<Gate>,
-    admission: Arc<impl Admission>,
-    mut client: Downstream,
-) -> Option<Downstream> {
+pub async fn serve(admission: Arc<dyn Admission>, mut client: Downstream) -> Option<Downstream> {
     let mut exchange = Exchange::default();
     loop {
         let mut seen = 0;
@@ -53,8 +53,9 @@ pub async fn serve(
             // Only the end of a line can complete the headers, so a trickle is not parsed at every byte.
             if seen == 0 || client.unread.len() >= MAX_HEADER || client.unread[seen..].contains(&b'\n') {
                 match request::parse(&client.unread, &mut exchange.request) {
-                    Parsed::Whole { length, is_last } => {
+                    Parsed::Head { length, body_length, is_last } => {
                         client.unread.drain(..length);
+                        exchange.upload.begin(&mut client, body_length);
                         break is_last;
                     }
                     Parsed::Partial => {}
@@ -63,12 +64,12 @@ pub async fn serve(
             }
             seen = client.unread.len();
             if !client.read_more().await {
-                Box::pin(client.close()).await;
+                poll_fn(|context| client.poll_close(context)).await;
                 return None;
             }
         };
-        if exchange.carry(&gate, &*admission, &mut client, is_last).await.ok()? == Next::Close {
-            Box::pin(client.close()).await;
+        if exchange.carry(&*admission, &mut client, is_last).await.ok()? == Next::Close {
+            poll_fn(|context| client.poll_close(context)).await;
             return None;
         }
         client.request_has_ended();
@@ -84,8 +85,8 @@ enum Next {
 /// Room that one connection's requests use in turn.
 #[derive(Default)]
 struct Exchange {
-    request: Request<bytes::Bytes>,
-    to_pod: Vec<u8>,
+    request: Request<()>,
+    upload: Upload,
     to_client: Vec<u8>,
 }
 
@@ -95,126 +96,117 @@ struct Broken;
 impl Exchange {
     async fn carry(
         &mut self,
-        gate: &Gate,
-        admission: &impl Admission,
+        admission: &dyn Admission,
         client: &mut Downstream,
         is_last: bool,
     ) -> Result<Next, Broken> {
-        let next = match self.send(gate, admission, client).await? {
+        let sent = self.send(admission, client).await?;
+        // The request's parts would keep the bytes that they are slices of.
+        self.request.headers_mut().clear();
+        *self.request.uri_mut() = Default::default();
+        let is_last = is_last || client.is_to_reconnect();
+        let next = match sent {
             Ok(answered) => self.relay(answered, client, is_last).await?,
-            Err(ours) => {
-                let (head, body) = ours.into_parts();
-                let body = Box::pin(body.collect()).await.map_err(|_| Broken)?.to_bytes();
-                response::of_our_own(&head, body.len(), &mut self.to_client);
-                let next = self.end_the_head(client, is_last);
-                if self.request.method() != Method::HEAD {
-                    self.to_client.extend_from_slice(&body);
-                }
-                next
-            }
+            Err(ours) => Box::pin(self.write_our_own(*ours, client, is_last)).await?,
         };
-        client.write(&self.to_client).await.map_err(|_| Broken)?;
-        for buffer in [&mut self.to_client, &mut self.to_pod] {
-            buffer.clear();
-            buffer.shrink_to(MAX_IDLE_BUFFER_BYTES);
-        }
+        self.upload.release();
+        release(&mut self.to_client);
         Ok(next)
     }
 
     /// Gives the pod's answer, with its head in `to_client`, or else an answer of our own.
     async fn send(
         &mut self,
-        gate: &Gate,
-        admission: &impl Admission,
+        admission: &dyn Admission,
         client: &mut Downstream,
     ) -> Result<Result<Answered<ResponseStart>, Box<Response<Body>>>, Broken> {
-        let admitted = admission.admit(&mut self.request, client.peer()).await;
-        let forwarded = admitted
-            .and_then(|mut dispatch| Ok((gate.forward(&mut self.request, &mut dispatch, None)?, dispatch)));
-        let (sender, dispatch) = match forwarded {
-            Ok(forwarded) => forwarded,
+        let mut admitted = match admission.admit(&mut self.request, client.peer()) {
+            Ok(admitted) => admitted,
+            Err(answer) => return Ok(Err(answer.0.await.into())),
+        };
+        let sender = match admitted.gate.forward(&mut self.request, &mut admitted.dispatch, None) {
+            Ok(sender) => sender,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        request::encode(&self.request, &mut self.to_pod);
-        // The request's parts would keep the bytes that they are slices of.
-        self.request.headers_mut().clear();
-        (*self.request.uri_mut(), *self.request.body_mut()) = Default::default();
-        let is_head = self.request.method() == Method::HEAD;
-        let whole = Whole { bytes: &mut self.to_pod, is_head, to_client: &mut self.to_client };
-        let gone = (gate.on_disconnect == OnDisconnect::Wait).then(CancellationToken::new);
-        let mut sent = pin!(dispatch.send(whole, gate.role, gate.timeouts.response, gone.as_ref()));
+        self.upload.keep_up_to(admitted.room_to_repeat(Version::HTTP_11));
+        let gone = (admitted.gate.on_disconnect == OnDisconnect::Wait).then(CancellationToken::new);
+        let client = Mutex::new(client);
+        let mut sent =
+            pin!(admitted.send(Sending { exchange: self, client: &client }, sender, gone.as_ref()));
         let mut has_begun = false;
         tokio::select! {
             // A proxy that has fallen behind must not send what its client has given up, and may have sent anew.
             biased;
-            () = client.gone() => {}
-            sent = async { has_begun = true; sent.as_mut().await } => {
-                return Ok(sent.map_err(|unanswered| gate.refusal(unanswered, sender).into()));
-            }
+            () = poll_fn(|context| client.lock().poll_gone(context)) => {}
+            sent = async { has_begun = true; sent.as_mut().await } => return Ok(sent),
         }
-        if has_begun && let Some(gone) = &gone {
+        // An app cannot work on with half of a body.
+        let is_whole = client.lock().body_left() == 0;
+        if has_begun
+            && is_whole
+            && let Some(gone) = &gone
+        {
             gone.cancel();
-            let _ = tokio::join!(sent, Box::pin(client.close()));
+            let _ = tokio::join!(sent, poll_fn(|context| client.lock().poll_close(context)));
         }
         Err(Broken)
     }
 
-    /// Leaves the last piece in `to_client`, so that the permit is free by the time that the client has it.
     async fn relay(
         &mut self,
         answered: Answered<ResponseStart>,
         client: &mut Downstream,
         is_last: bool,
     ) -> Result<Next, Broken> {
-        let Answered { response: ResponseStart { mut socket, mut head }, permit, mut in_flight } = answered;
-        in_flight.answered(head.status);
-        if let Some(receipt) = in_flight.exchange_receipts(head.receipt.take()) {
+        let Answered { response: ResponseStart { socket, head }, mut passage } = answered;
+        if let Some(receipt) = passage.answered(head.status, head.receipt) {
             request::write_header(RECEIPT.as_str(), receipt.as_bytes(), &mut self.to_client);
         }
-        let next = self.end_the_head(client, is_last);
-        loop {
-            let Ok(used) = head.framing.relay(&socket.unread, &mut self.to_client) else {
-                // With no answer at all, the client might take the request for unsent.
-                let _ = client.write(&self.to_client).await;
-                return Err(Broken);
-            };
-            socket.unread.drain(..used);
-            if head.framing.has_ended() {
-                if head.is_reusable && socket.unread.is_empty() {
-                    permit.upstream().keep(Connection::Own(Http1::Bare(socket)));
-                }
-                return Ok(next);
-            }
-            if client.write(&self.to_client).await.is_err() {
-                break;
-            }
-            self.to_client.clear();
-            let length = tokio::select! {
-                biased;
-                read = socket.read() => read.map_err(|_| Broken)?,
-                () = client.gone() => break,
-            };
-            if length == 0 {
-                return head.framing.close(&mut self.to_client).map(|()| next).map_err(|_| Broken);
-            }
-            in_flight.progressed();
-        }
-        in_flight.outcome = RequestOutcome::Abandoned;
-        Err(Broken)
+        // Nobody would take the rest of the body.
+        let is_last = is_last || (!head.is_reusable && client.body_left() > 0);
+        self.end_the_head(is_last);
+        let relay = Relay { client, pod: socket, upload: &mut self.upload };
+        let next = relay.run(&mut self.to_client, head.framing, head.is_reusable, passage).await?;
+        Ok(if is_last { Next::Close } else { next })
     }
 
-    fn end_the_head(&mut self, client: &Downstream, is_last: bool) -> Next {
-        let is_last = is_last || client.is_to_reconnect();
+    async fn write_our_own(
+        &mut self,
+        response: Response<Body>,
+        client: &mut Downstream,
+        is_last: bool,
+    ) -> Result<Next, Broken> {
+        let (head, body) = response.into_parts();
+        let body = body.collect().await.map_err(|_| Broken)?.to_bytes();
+        response::of_our_own(&head, body.len(), &mut self.to_client);
+        let is_last = is_last || client.body_left() > 0;
+        self.end_the_head(is_last);
+        if self.request.method() != Method::HEAD {
+            self.to_client.extend_from_slice(&body);
+        }
+        let mut rest = &self.to_client[..];
+        poll_fn(|context| client.poll_write(context, &mut rest)).await.map_err(|_| Broken)?;
+        Ok(if is_last { Next::Close } else { Next::Request })
+    }
+
+    fn end_the_head(&mut self, is_last: bool) {
         self.to_client.extend_from_slice(if is_last { b"connection: close\r\n\r\n" } else { b"\r\n" });
-        if is_last { Next::Close } else { Next::Request }
+    }
+}
+
+/// Empties a buffer, and frees it if it is large.
+fn release(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    if buffer.capacity() > MAX_IDLE_BUFFER_BYTES {
+        *buffer = Vec::new();
     }
 }
 
 /// A request as it goes to a pod.
-struct Whole<'a> {
-    bytes: &'a mut Vec<u8>,
-    is_head: bool,
-    to_client: &'a mut Vec<u8>,
+struct Sending<'a, 'c> {
+    exchange: &'a mut Exchange,
+    /// One task both reads the body and watches for a hang-up, so the lock is never waited for.
+    client: &'a Mutex<&'c mut Downstream>,
 }
 
 /// A response whose head has been read.
@@ -223,7 +215,7 @@ struct ResponseStart {
     head: Head,
 }
 
-impl Outgoing for Whole<'_> {
+impl Outgoing for Sending<'_, '_> {
     type Response = ResponseStart;
 
     async fn send(&mut self, to: &Arc<Upstream>, connect_timeout: Duration) -> Result<ResponseStart, Failed> {
@@ -236,32 +228,35 @@ impl Outgoing for Whole<'_> {
         (response.head.status, response.head.is_not_taken)
     }
 
-    /// The header goes first, where `remove_header` looks for it.
-    fn set_header(&mut self, name: HeaderName, value: HeaderValue) {
-        self.remove_header(&name);
-        let (start, mut line) = (self.length_of_lines(1), Vec::new());
-        request::write_header(name.as_str(), value.as_bytes(), &mut line);
-        self.bytes.splice(start..start, line);
+    fn head(&mut self) -> &mut Request<()> {
+        &mut self.exchange.request
     }
 
-    fn remove_header(&mut self, name: &HeaderName) {
-        let line = self.length_of_lines(1)..self.length_of_lines(2);
-        if self.bytes[line.clone()].split(|&byte| byte == b':').next() == Some(name.as_ref()) {
-            self.bytes.drain(line);
-        }
+    fn is_repeatable(&self) -> bool {
+        self.exchange.upload.is_repeatable()
+    }
+
+    fn has_failed(&self) -> bool {
+        self.exchange.upload.has_failed
     }
 }
 
-impl Whole<'_> {
-    fn length_of_lines(&self, count: usize) -> usize {
-        self.bytes.split_inclusive(|&byte| byte == b'\n').take(count).map(<[u8]>::len).sum()
-    }
-
+impl Sending<'_, '_> {
     async fn exchange(&mut self, socket: &mut Socket) -> Result<Head> {
-        socket.write(self.bytes).await?;
+        let Exchange { request, upload, to_client } = &mut *self.exchange;
+        upload.begin_try(request);
         loop {
-            ensure!(socket.read().await? > 0, "connection closed before message completed");
-            let (used, head) = response::rewrite(&socket.unread, self.is_head, self.to_client)?;
+            // A pod may answer before it has read the whole body.
+            let length = poll_fn(|context| {
+                let read = socket.poll_read(context);
+                if read.is_pending() && !upload.is_sent() {
+                    let _ = upload.poll_send(context, &mut self.client.lock(), socket)?;
+                }
+                read
+            });
+            ensure!(length.await? > 0, "connection closed before message completed");
+            let (used, head) =
+                response::rewrite(&socket.unread, request.method() == Method::HEAD, to_client)?;
             socket.unread.drain(..used);
             if let Some(head) = head {
                 return Ok(head);

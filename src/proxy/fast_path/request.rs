@@ -1,4 +1,4 @@
-//! Reading a request of the simplest kind, and writing it for the next hop.
+//! Reading the head of a request of the simplest kind, and writing it for the next hop.
 
 use std::mem::MaybeUninit;
 
@@ -10,21 +10,25 @@ use super::MAX_HEADERS;
 use crate::net::MAX_HEADER;
 use crate::net::http1::{content_length, items};
 
+/// Many servers keep a length in a signed number.
+const MAX_BODY: u64 = i64::MAX as u64;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Parsed {
-    Whole {
+    Head {
         length: usize,
+        body_length: u64,
         /// The client has asked to close the connection after it.
         is_last: bool,
     },
     /// Its headers have not all come.
     Partial,
-    /// Anything else, valid or not, such as a request whose body is still on its way.
+    /// Anything else, valid or not, such as a request whose body comes in chunks.
     Other,
 }
 
-/// Fills in `request` if it is whole. Its earlier headers' room is used again.
-pub fn parse(unread: &[u8], request: &mut Request<Bytes>) -> Parsed {
+/// Fills in `request` if its head is whole. Its earlier headers' room is used again.
+pub fn parse(unread: &[u8], request: &mut Request<()>) -> Parsed {
     if unread.is_empty() {
         return Parsed::Partial;
     }
@@ -40,7 +44,7 @@ pub fn parse(unread: &[u8], request: &mut Request<Bytes>) -> Parsed {
 }
 
 fn fill_in(
-    request: &mut Request<Bytes>,
+    request: &mut Request<()>,
     head: &httparse::Request,
     unread: &[u8],
     head_length: usize,
@@ -59,7 +63,10 @@ fn fill_in(
         if name == TRANSFER_ENCODING || name == UPGRADE || name == EXPECT || name == TE {
             return None;
         } else if name == CONTENT_LENGTH {
-            body_length.replace(content_length(header.value)?).is_none().then_some(())?;
+            body_length
+                .replace(content_length(header.value).filter(|&length| length <= MAX_BODY)?)
+                .is_none()
+                .then_some(())?;
         } else if name == CONNECTION {
             for option in items(header.value) {
                 let closes = option.eq_ignore_ascii_case(b"close");
@@ -72,15 +79,13 @@ fn fill_in(
         let value = HeaderValue::from_maybe_shared(share(header.value)?).ok()?;
         request.headers_mut().try_append(name, value).ok()?;
     }
-    let length = head_length.checked_add(body_length.unwrap_or(0).try_into().ok()?)?;
-    *request.body_mut() = Bytes::copy_from_slice(unread.get(head_length..length)?);
     *request.method_mut() = Method::from_bytes(head.method?.as_bytes()).ok()?;
     *request.uri_mut() = Uri::from_maybe_shared(share(path.as_bytes())?).ok()?;
     *request.version_mut() = Version::HTTP_11;
-    Some(Parsed::Whole { length, is_last })
+    Some(Parsed::Head { length: head_length, body_length: body_length.unwrap_or(0), is_last })
 }
 
-pub fn encode(request: &Request<Bytes>, out: &mut Vec<u8>) {
+pub fn encode(request: &Request<()>, out: &mut Vec<u8>) {
     let target = request.uri().path_and_query().map_or("/", |it| it.as_str());
     for part in [request.method().as_str(), " ", target, " HTTP/1.1\r\n"] {
         out.extend_from_slice(part.as_bytes());
@@ -89,7 +94,6 @@ pub fn encode(request: &Request<Bytes>, out: &mut Vec<u8>) {
         write_header(name.as_str(), value.as_bytes(), out);
     }
     out.extend_from_slice(b"\r\n");
-    out.extend_from_slice(request.body());
 }
 
 pub fn write_header(name: &str, value: &[u8], out: &mut Vec<u8>) {

@@ -1,4 +1,3 @@
-use bytes::Bytes;
 use http::Request;
 use proptest::prelude::*;
 
@@ -15,7 +14,7 @@ const CHUNKED: &str = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nDate: Sun
     Transfer-Encoding: chunked\r\n\r\n2;note=1\r\nhi\r\n00a\r\n0123456789\r\n0\r\nSum: 1\r\n\r\n";
 
 fn parsed(bytes: impl AsRef<[u8]>) -> (Parsed, Vec<u8>) {
-    let (mut request, mut out) = (Request::<Bytes>::default(), Vec::new());
+    let (mut request, mut out) = (Request::default(), Vec::new());
     let parsed = request::parse(bytes.as_ref(), &mut request);
     request::encode(&request, &mut out);
     (parsed, out)
@@ -64,19 +63,20 @@ fn unchunked(mut body: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn a_whole_request_is_taken_up_to_its_end_and_no_further() {
+fn a_head_is_taken_up_to_its_end_and_no_further() {
     let (verdict, out) = parsed(format!("{POST}GET / HTTP/1.1\r\n"));
-    assert_eq!(verdict, Parsed::Whole { length: POST.len(), is_last: false });
+    let head = Parsed::Head { length: POST.len() - 2, body_length: 2, is_last: false };
+    assert_eq!(verdict, head);
     assert_eq!(
         out,
-        b"POST /cart?id=1 HTTP/1.1\r\nhost: a\r\nx-tag: 1\r\nx-tag: 2\r\ncontent-length: 2\r\n\r\nhi"
+        b"POST /cart?id=1 HTTP/1.1\r\nhost: a\r\nx-tag: 1\r\nx-tag: 2\r\ncontent-length: 2\r\n\r\n"
     );
     for length in 0..POST.len() {
-        let expected = if length < POST.len() - 2 { Parsed::Partial } else { Parsed::Other };
-        assert_eq!(parsed(&POST[..length]).0, expected, "{length}");
+        let expected = if length < POST.len() - 2 { &Parsed::Partial } else { &head };
+        assert_eq!(&parsed(&POST[..length]).0, expected, "{length}");
     }
     let last = "GET / HTTP/1.1\r\nConnection: Keep-Alive, Close\r\n\r\n";
-    assert_eq!(parsed(last).0, Parsed::Whole { length: last.len(), is_last: true });
+    assert_eq!(parsed(last).0, Parsed::Head { length: last.len(), body_length: 0, is_last: true });
 }
 
 #[test]
@@ -199,8 +199,8 @@ proptest! {
     /// Else a pod could see two requests where we counted one.
     #[test]
     fn a_request_as_we_write_it_reads_as_that_same_one(bytes in mutate::bytes(&[POST])) {
-        if let (Parsed::Whole { .. }, out) = parsed(bytes) {
-            prop_assert_eq!(parsed(&out), (Parsed::Whole { length: out.len(), is_last: false }, out));
+        if let (Parsed::Head { body_length, .. }, out) = parsed(bytes) {
+            prop_assert_eq!(parsed(&out), (Parsed::Head { length: out.len(), body_length, is_last: false }, out));
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use http::{Request, Response, StatusCode};
+use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -15,7 +15,8 @@ use crate::autoscaler::sample::{Load, Waits};
 use crate::autoscaler::scaling::{MAX_HELD, Share};
 use crate::net::Peer;
 use crate::net::tls::Connector;
-use crate::proxy::body::{self, Body};
+use crate::proxy::admission::OwnAnswer;
+use crate::proxy::body;
 use crate::proxy::dispatch::Dispatch;
 use crate::proxy::limiter::Limiter;
 use crate::proxy::traffic::Traffic;
@@ -177,12 +178,12 @@ impl Backlog {
         request: &Request<B>,
         peer: Peer,
         limiter: Arc<Limiter>,
-    ) -> Result<Dispatch, Box<Response<Body>>> {
+    ) -> Result<Dispatch, OwnAnswer> {
         if limiter.has_pods() {
             let in_flight = self.traffic.begin_passive(request, peer);
             return Ok(Dispatch { limiter, permit: None, in_flight, detour: None });
         }
-        Err(Box::new(limiter.outlook.cause().map_or_else(probes::passive_answer, |cause| {
+        Err(OwnAnswer::from(limiter.outlook.cause().map_or_else(probes::passive_answer, |cause| {
             body::refusal(StatusCode::SERVICE_UNAVAILABLE, "no_pod", format!("no pod can start: {cause}"))
         })))
     }

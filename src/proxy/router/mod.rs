@@ -14,8 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use http::{Request, Response};
-use hyper::body::Incoming;
+use http::Request;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -24,10 +23,10 @@ pub use backlog::{InServeMode, Reported};
 pub use hosts::Hosts;
 pub use routes::{Lookup, RouteBy, Routes};
 
-use super::body::Body;
+use super::admission::{Admission, Admitted, OwnAnswer};
 use super::dispatch::Dispatch;
 use super::finished::{NO_ROUTES, UNKNOWN_REVISION, refuse_unrouted};
-use super::gate::{Admission, Gate};
+use super::gate::Gate;
 use super::headers::OVERFLOW;
 use super::probes::{self, Prober};
 use super::{MIN_AGE_TO_RECONNECT, OnDisconnect, Role, Timeouts};
@@ -66,9 +65,9 @@ impl Router {
         })
     }
 
-    /// Sets the timeouts of future requests, in a router whose owner has the listener.
-    pub fn set_timeouts(&self, timeouts: Timeouts) {
-        self.gate.store(Gate::new(Role::Activator, timeouts, self.options.on_disconnect, true));
+    /// Sets the rules of future requests, in a router whose owner has the listener.
+    pub fn set_rules(&self, timeouts: Timeouts, on_disconnect: OnDisconnect) {
+        self.gate.store(Gate::new(Role::Activator, timeouts, on_disconnect, true));
     }
 
     /// Drains when `stop` completes, and then returns.
@@ -85,15 +84,9 @@ impl Router {
         stop: CancellationToken,
     ) {
         let Options { timeouts, on_disconnect, drain_delay, .. } = self.options;
-        let port = Arc::new(ServicePort { router: self, lookup: Lookup::Only(id), name });
-        Gate::new(Role::Activator, timeouts, on_disconnect, true)
-            .serve(listener, stop.cancelled(), drain_delay, port)
-            .await;
-    }
-
-    /// Answers one request, in a router whose owner has the listener.
-    pub(super) async fn answer(&self, request: Request<Incoming>, peer: Peer) -> Response<Body> {
-        self.gate.load_full().answer(self, request, peer).await
+        let gate = Gate::new(Role::Activator, timeouts, on_disconnect, true);
+        let port = Arc::new(ServicePort { router: self, gate: gate.clone(), lookup: Lookup::Only(id), name });
+        gate.serve(listener, stop.cancelled(), drain_delay, port).await;
     }
 
     /// Reports the loads just as each second of the meters ends, and a queue as soon as it forms or doubles.
@@ -115,40 +108,33 @@ impl Router {
 }
 
 impl Admission for Router {
-    async fn admit<B: Send>(
-        &self,
-        request: &mut Request<B>,
-        peer: Peer,
-    ) -> Result<Dispatch, Box<Response<Body>>> {
-        if request.headers().contains_key(OVERFLOW) {
-            match &self.options.is_live {
-                Some(is_live) => return self.admit_overflow(request, peer, is_live),
-                None => drop(request.headers_mut().remove(OVERFLOW)),
+    fn admit(&self, request: &mut Request<()>, peer: Peer) -> Result<Admitted, OwnAnswer> {
+        let dispatch = match &self.options.is_live {
+            Some(is_live) if request.headers().contains_key(OVERFLOW) => {
+                self.admit_overflow(request, peer, is_live)?
             }
-        }
-        self.admit_by(&self.options.lookup, None, request, peer)
+            _ => self.admit_by(&self.options.lookup, None, request, peer)?,
+        };
+        Ok(Admitted::new(self.gate.load_full(), dispatch))
     }
 }
 
 /// A listener that stands for one port of one revision's Service, whatever a request's `Host`.
 struct ServicePort {
     router: Arc<Router>,
+    gate: Arc<Gate>,
     lookup: Lookup,
     name: String,
 }
 
 impl Admission for ServicePort {
-    async fn admit<B: Send>(
-        &self,
-        request: &mut Request<B>,
-        peer: Peer,
-    ) -> Result<Dispatch, Box<Response<Body>>> {
+    fn admit(&self, request: &mut Request<()>, peer: Peer) -> Result<Admitted, OwnAnswer> {
         // The Service leads here only around zero. A connection that stayed would depend on us while pods are ready.
         if peer.stream.is_none() || peer.connected_at().elapsed() >= MIN_AGE_TO_RECONNECT {
             peer.ask_to_reconnect();
         }
-        request.headers_mut().remove(OVERFLOW);
-        self.router.admit_by(&self.lookup, Some(&self.name), request, peer)
+        let dispatch = self.router.admit_by(&self.lookup, Some(&self.name), request, peer)?;
+        Ok(Admitted::new(self.gate.clone(), dispatch))
     }
 }
 
@@ -160,10 +146,11 @@ impl Router {
         port: Option<&str>,
         request: &mut Request<B>,
         peer: Peer,
-    ) -> Result<Dispatch, Box<Response<Body>>> {
+    ) -> Result<Dispatch, OwnAnswer> {
+        request.headers_mut().remove(OVERFLOW);
         // The check is of this router, which is well without a pod.
         if Prober::of(request) == Some(Prober::LoadBalancer) {
-            return Err(Box::new(probes::passive_answer()));
+            return Err(probes::passive_answer().into());
         }
         let found = {
             let routes = self.routes.lock();

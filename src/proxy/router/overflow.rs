@@ -1,10 +1,11 @@
 //! Requests that a full sidecar passes on.
 
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request, StatusCode};
 
 use super::Router;
 use crate::net::Peer;
-use crate::proxy::body::{self, Body};
+use crate::proxy::admission::OwnAnswer;
+use crate::proxy::body;
 use crate::proxy::dispatch::Dispatch;
 use crate::proxy::headers::{NOT_TAKEN, OVERFLOW};
 use crate::revision::RevisionId;
@@ -20,7 +21,7 @@ impl Router {
         request: &Request<B>,
         peer: Peer,
         is_live: &IsLive,
-    ) -> Result<Dispatch, Box<Response<Body>>> {
+    ) -> Result<Dispatch, OwnAnswer> {
         let sender = peer.address().ip().to_canonical();
         let named = request.headers().get(OVERFLOW).and_then(|name| name.to_str().ok()?.parse().ok());
         let backlog = named.filter(is_live).and_then(|id| self.routes.lock().of_pod(&id, sender));

@@ -1,6 +1,7 @@
 //! Our queue-proxy: keeps one app's hard limit, and measures its load.
 
 mod probe;
+mod readiness;
 mod stats;
 
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode};
+use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -16,10 +17,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use probe::Probe;
 
-use super::body::{self, Body};
+use super::admission::{Admission, Admitted, OwnAnswer};
+use super::body;
 use super::dispatch::Dispatch;
-use super::gate::{Admission, Gate};
+use super::gate::Gate;
 use super::headers::{ACTIVATOR, OVERFLOW, PROXIED_BY, WAITED, microseconds};
+use super::in_process::Registration;
 use super::limiter::Limiter;
 use super::probes::{self, NETWORK_PROBE, Prober, QUEUE};
 use super::traffic::Traffic;
@@ -27,6 +30,7 @@ use super::{MIN_AGE_TO_RECONNECT, OnDisconnect, Overflow, RequestMetrics, Role, 
 use crate::autoscaler::scaling::QUEUE_FACTOR;
 use crate::net::{self, Listener, Peer, TimeLimit};
 use crate::revision::RevisionId;
+use readiness::Readiness;
 
 /// A container's readiness and liveness probes may overlap. Any client can imitate a probe, so no more
 /// than these pass the hard limit, and a further one is an ordinary request.
@@ -66,8 +70,7 @@ pub struct Sidecar {
     /// The limiter for the kubelet's probes, which must get through to an app that is full.
     probes: Arc<Limiter>,
     health_checks: Arc<Semaphore>,
-    /// When the app's latest readiness check ended, and its error. Locked during a check.
-    last_check: tokio::sync::Mutex<Option<(Instant, Result<(), String>)>>,
+    readiness: Arc<Readiness>,
     traffic: Arc<Traffic>,
     started: Instant,
     /// When an activator last sent a request that had not overflowed, which is a sign of proxy mode.
@@ -93,7 +96,7 @@ impl Sidecar {
             limiter: limiter(options.container_concurrency as usize),
             probes: limiter(MAX_KUBELET_PROBES),
             health_checks: Semaphore::new(MAX_HEALTH_CHECKS).into(),
-            last_check: Default::default(),
+            readiness: Readiness::new(options.app.clone(), stop.clone()),
             traffic: Traffic::new(
                 options.revision.clone(),
                 Some(options.pod_name.clone()),
@@ -125,6 +128,11 @@ impl Sidecar {
 
     /// Returns once the sidecar has drained. Its stats are served until then.
     pub async fn serve(self: Arc<Self>, requests: Listener, stats: Listener) {
+        let address = requests.socket.local_addr().ok().filter(|_| self.options.is_local);
+        let _in_process = address.map(|address| {
+            let closes = ClosesWhenDropped(self.limiter.clone());
+            (Registration::new(address, self.clone(), self.gate.clone()), closes)
+        });
         let find_activators = async { Some(self.options.overflow.as_ref()?.keep_resolving().await) };
         let drain = async {
             self.gate.serve(requests, self.stop.cancelled(), self.options.drain_delay, self.clone()).await;
@@ -158,18 +166,6 @@ impl Sidecar {
         (is_full || has_switched()) && peer.connected_at().elapsed() >= MIN_AGE_TO_RECONNECT
     }
 
-    /// Callers that wait for one check share its result, so that a flood of them does not reach the app.
-    async fn check_the_app(&self) -> Result<(), String> {
-        let asked_at = Instant::now();
-        let mut last_check = self.last_check.lock().await;
-        if let Some((_, result)) = last_check.as_ref().filter(|(ended_at, _)| *ended_at > asked_at) {
-            return result.clone();
-        }
-        let result = self.options.app.check().await.map_err(|error| error.root_cause().to_string());
-        *last_check = Some((Instant::now(), result.clone()));
-        result
-    }
-
     /// A load balancer's check gets the app's own answer only while a seat is free. It must neither pass the hard
     /// limit nor wait, as a pod that is merely full would be taken for dead.
     fn seat_a_health_check<B>(&self, request: &Request<B>, peer: Peer) -> Option<Dispatch> {
@@ -181,40 +177,18 @@ impl Sidecar {
         Some(Dispatch { limiter: self.limiter.clone(), permit, in_flight, detour: None })
     }
 
-    async fn readiness(&self) -> Response<Body> {
-        if self.stop.is_cancelled() {
-            return body::refusal(StatusCode::SERVICE_UNAVAILABLE, "draining", "the sidecar is draining");
-        }
-        match self.check_the_app().await {
-            // Knative's activator compares the body.
-            Ok(()) => body::text(StatusCode::OK, QUEUE),
-            Err(error) => {
-                let why = format!("the app is not ready: {error}");
-                body::refusal(StatusCode::SERVICE_UNAVAILABLE, "not_ready", why)
-            }
-        }
-    }
-}
-
-impl Admission for Sidecar {
-    async fn admit<B: Send>(
-        &self,
-        request: &mut Request<B>,
-        peer: Peer,
-    ) -> Result<Dispatch, Box<Response<Body>>> {
+    fn dispatch(&self, request: &Request<()>, peer: Peer) -> Result<Dispatch, OwnAnswer> {
         let headers = request.headers();
         if let Some(probe) = headers.get(NETWORK_PROBE) {
-            return Err(Box::new(match probe.as_bytes() {
-                b"queue" => Box::pin(self.readiness()).await,
-                _ => body::refusal(StatusCode::BAD_REQUEST, "unknown_probe", "K-Network-Probe must be queue"),
-            }));
+            let why = "K-Network-Probe must be queue";
+            return Err(match probe == QUEUE {
+                true => self.readiness.own_answer(),
+                false => body::refusal(StatusCode::BAD_REQUEST, "unknown_probe", why).into(),
+            });
         }
         let prober = Prober::of(request);
         if prober == Some(Prober::LoadBalancer) {
-            return match self.seat_a_health_check(request, peer) {
-                Some(dispatch) => Ok(dispatch),
-                None => Err(Box::new(Box::pin(self.readiness()).await)),
-            };
+            return self.seat_a_health_check(request, peer).ok_or_else(|| self.readiness.own_answer());
         }
         if prober == Some(Prober::Kubelet)
             && let permit @ Some(_) = self.probes.try_acquire()
@@ -247,5 +221,20 @@ impl Admission for Sidecar {
             in_flight.waited_before(waited.min(self.options.timeouts.response));
         }
         Ok(Dispatch { limiter: self.limiter.clone(), permit, in_flight, detour: None })
+    }
+}
+
+/// Requests that came in process outlive a pod that crashes. Those that still wait must go to another.
+struct ClosesWhenDropped(Arc<Limiter>);
+
+impl Drop for ClosesWhenDropped {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Admission for Sidecar {
+    fn admit(&self, request: &mut Request<()>, peer: Peer) -> Result<Admitted, OwnAnswer> {
+        Ok(Admitted::new(self.gate.clone(), self.dispatch(request, peer)?))
     }
 }

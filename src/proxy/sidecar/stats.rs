@@ -26,7 +26,10 @@ pub fn router(sidecar: Arc<Sidecar>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
-        .route("/readyz", get(async |State(sidecar): State<Arc<Sidecar>>| sidecar.readiness().await))
+        .route(
+            "/readyz",
+            get(async |State(sidecar): State<Arc<Sidecar>>| sidecar.readiness.clone().answer().await),
+        )
         .route("/drained", get(wait_for_drain))
         .with_state(sidecar)
 }

@@ -6,6 +6,7 @@ mod forwarded;
 mod handover;
 mod hangs;
 mod hosts;
+mod in_process;
 mod passive;
 mod plot;
 mod reloads;

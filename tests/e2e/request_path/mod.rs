@@ -17,6 +17,7 @@ mod early_requests;
 mod fast_path;
 pub mod feed;
 mod floods;
+mod large_bodies;
 mod overflow;
 mod passive;
 pub mod proxy;
