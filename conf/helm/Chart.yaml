@@ -2,5 +2,5 @@ apiVersion: v2
 name: burstscale
 description: A request-driven autoscaler for Kubernetes workloads and Knative's revisions
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

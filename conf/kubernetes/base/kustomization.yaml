@@ -17,4 +17,4 @@ images:
   # No image is published: build the Dockerfile, and name yours here.
   - name: burstscale
     newName: registry.example/burstscale
-    newTag: 0.1.0
+    newTag: 0.2.0
