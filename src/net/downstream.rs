@@ -149,6 +149,20 @@ impl Downstream {
         Poll::Ready(Ok(()))
     }
 
+    /// Writes the end of the last answer, to a client that will send no more. This must then be dropped.
+    pub async fn finish(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[poll_fn(|context| self.stream.poll_write_last(context, bytes)).await?..];
+        }
+        poll_fn(|context| self.stream.poll_finish(context)).await
+    }
+
+    /// Whether the client has sent anything, or has yet to, that no request has taken.
+    pub fn has_more(&self) -> bool {
+        self.body_left > 0 || !self.unread.is_empty()
+    }
+
+    /// Closes, and gives a client that is still sending time to see its answer.
     pub fn poll_close(&mut self, context: &mut Context<'_>) -> Poll<()> {
         // A shutdown fails only if the client has gone.
         Pin::new(&mut self.stream).poll_shutdown(context).map(drop)

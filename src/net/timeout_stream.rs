@@ -87,6 +87,27 @@ impl TimeoutStream {
         self.wrote(context, result)
     }
 
+    /// Writes bytes that a close will follow at once. The kernel then sends both in one packet.
+    pub fn poll_write_last(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        #[cfg(target_os = "linux")]
+        if let Some(socket) = self.stream.plain() {
+            use rustix::net::{SendFlags, send};
+            let send = || Ok(send(socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?);
+            let result = super::pipe::poll_io(context, socket, Interest::WRITABLE, send);
+            return self.wrote(context, result);
+        }
+        Pin::new(self).poll_write(context, bytes)
+    }
+
+    /// Ends TLS, for a client that will send no more. Dropping the stream does the rest.
+    pub fn poll_finish(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.stream.is_tls() {
+            return Poll::Ready(Ok(()));
+        }
+        let result = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.flushed(context, result)
+    }
+
     /// Whether the client has hung up, even if what it sent before that is still unread.
     fn has_hung_up(&self) -> bool {
         let ready = self.stream.socket().ready(Interest::READABLE).now_or_never();

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::body::Body;
 use super::dispatch::{Answered, Dispatch, Outgoing};
-use super::gate::{Gate, Sender};
+use super::gate::Gate;
 use super::headers::{NOT_TAKEN, RECEIPT};
 use super::in_process::{ByShortestWay, Reply};
 use super::replay::MAX_KEPT;
@@ -49,14 +49,13 @@ impl Admitted {
     pub(super) async fn send<O: Outgoing>(
         self,
         request: O,
-        sender: Sender,
         client_gone: Option<&CancellationToken>,
     ) -> Result<Answered<O::Response>, Box<Response<Body>>> {
         let mut request =
             ByShortestWay { request, is_from_a_local_ingress: self.ingress.is_some(), client_gone };
         let sent = self.dispatch.send(&mut request, &self.gate, client_gone).await;
         let Answered { response, mut passage } =
-            sent.map_err(|unanswered| unanswered.into_refusal(sender))?;
+            sent.map_err(|unanswered| unanswered.into_refusal())?;
         match response {
             Reply::Received(response, at_sidecar) => {
                 passage.at_sidecar = at_sidecar;

@@ -4,13 +4,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use futures_util::future::poll_immediate;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use tokio_util::sync::CancellationToken;
 
 use super::Role;
 use super::body::{self, Body};
-use super::gate::{Gate, Sender};
+use super::gate::Gate;
 use super::headers::{ACTIVATOR, LOGGED, NOT_TAKEN, PROXIED_BY, RECEIPT, TRUE, WAITED};
 use super::limiter::{Denied, Limiter, Permit, Ticket, Verdict};
 use super::overflow::Detour;
@@ -62,7 +63,7 @@ pub struct Answered<R> {
 pub struct Unanswered {
     pub outcome: RequestOutcome,
     pub why: String,
-    /// The app has not seen the request, so another pod may have it.
+    /// The app has not seen the request, so the proxy that sent it may try another pod.
     pub is_untaken: bool,
     /// For an earlier proxy that logs the request.
     pub receipt: Option<HeaderValue>,
@@ -83,9 +84,9 @@ impl Unanswered {
         }
     }
 
-    pub fn into_refusal(self, sender: Sender) -> Response<Body> {
+    pub fn into_refusal(self) -> Response<Body> {
         let mut refusal = body::refusal(self.status(), self.outcome.name(), &self.why);
-        if self.is_untaken && sender != Sender::Client {
+        if self.is_untaken {
             refusal.headers_mut().insert(NOT_TAKEN, TRUE);
         }
         refusal.headers_mut().extend(self.receipt.map(|receipt| (RECEIPT, receipt)));
@@ -202,6 +203,13 @@ impl Dispatch {
                 Ok(Answered { response, passage })
             }
             Err(mut unanswered) => {
+                if gate.is_behind_an_ingress() && unanswered.outcome != RequestOutcome::QueueFull {
+                    // In either mode, the ingress finds another pod for a request that a dead one has not seen.
+                    self.in_flight.has_a_fallback = true;
+                    if unanswered.outcome == RequestOutcome::Removed {
+                        unanswered = Unanswered::upstream(&anyhow!("its pod has ended"), true);
+                    }
+                }
                 let found_no_room = match unanswered.outcome {
                     RequestOutcome::QueueFull => !self.in_flight.has_a_fallback,
                     RequestOutcome::Timeout => !is_at_a_pod,
@@ -212,6 +220,7 @@ impl Dispatch {
                 }
                 if unanswered.is_untaken {
                     self.in_flight.hand_back();
+                    unanswered.is_untaken = self.in_flight.has_a_fallback;
                 }
                 if !client_gone.is_some_and(CancellationToken::is_cancelled) {
                     self.in_flight.refused(unanswered.status());

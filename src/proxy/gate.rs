@@ -29,14 +29,6 @@ pub async fn serve(listener: Listener, limits: Limits, shutdown: Shutdown, admis
     net::serve_with_fast_path(listener, limits, shutdown, fast_path, answer).await;
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sender {
-    Activator,
-    /// A full sidecar, which still has a queue for a request that no pod has seen.
-    Sidecar,
-    Client,
-}
-
 /// What all the requests of one listener have in common.
 pub struct Gate {
     pub role: Role,
@@ -112,7 +104,7 @@ impl Gate {
         request: &mut Request<()>,
         dispatch: &mut Dispatch,
         upgrade: Option<HeaderValue>,
-    ) -> Result<Sender, Box<Response<Body>>> {
+    ) -> Result<(), Box<Response<Body>>> {
         if access_log::is_written_by(self.role) {
             dispatch.in_flight.journey.get_or_insert_default().headers = Some(Headers::of(request));
         }
@@ -139,7 +131,8 @@ impl Gate {
         let is_from_a_sidecar = is_overflow && self.role == Role::Activator;
         let hop = (self.adds_a_hop && !is_from_a_sidecar).then(|| peer.address().ip());
         headers::forward(request, hop, peer.is_tls(), upgrade);
-        Ok(self.take_marks(request, dispatch, is_overflow))
+        self.take_marks(request, dispatch, is_overflow);
+        Ok(())
     }
 
     /// Takes off what an earlier proxy of ours has said of the request, and notes it.
@@ -148,22 +141,24 @@ impl Gate {
         request: &mut Request<()>,
         dispatch: &mut Dispatch,
         is_overflow: bool,
-    ) -> Sender {
+) {
         // A sidecar has read this by now, and would believe it from an activator that passed a client's on.
         request.headers_mut().remove(WAITED);
         let is_from_an_activator = request.headers_mut().remove(PROXIED_BY) == Some(ACTIVATOR);
-        let sender = match self.role {
-            Role::Activator if is_overflow => Sender::Sidecar,
-            Role::Sidecar if is_from_an_activator => Sender::Activator,
-            _ => Sender::Client,
+        let is_from_a_proxy = match self.role {
+            Role::Activator => is_overflow,
+            Role::Sidecar => is_from_an_activator,
         };
-        dispatch.in_flight.has_a_fallback = sender != Sender::Client;
+        dispatch.in_flight.has_a_fallback = is_from_a_proxy;
         // The sidecar that it overflowed from sees the whole wait, and what the client gets.
-        dispatch.in_flight.is_counted_elsewhere = is_overflow && sender == Sender::Activator;
-        // A local ingress does not mark the requests that it passes on in serve mode.
-        if request.headers_mut().remove(LOGGED).is_some() && (sender != Sender::Client || !self.adds_a_hop) {
+        dispatch.in_flight.is_counted_elsewhere = is_overflow && is_from_a_proxy && self.role == Role::Sidecar;
+        if request.headers_mut().remove(LOGGED).is_some() && (is_from_a_proxy || self.is_behind_an_ingress()) {
             dispatch.in_flight.journey.get_or_insert_default().is_logged_earlier = true;
         }
-        sender
+    }
+
+    /// Whether this is a local pod's sidecar. Its ingress does not mark the requests that it passes on in serve mode.
+    pub fn is_behind_an_ingress(&self) -> bool {
+        !self.adds_a_hop
     }
 }

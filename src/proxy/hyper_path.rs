@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::admission::{Admission, Admitted};
 use super::body::{Body, Relayed};
 use super::dispatch::{Answered, Unanswered};
-use super::gate::{Gate, Sender};
+use super::gate::Gate;
 use super::headers::{NOT_TAKEN, RECEIPT};
 use super::passage::Passage;
 use super::replay::Replay;
@@ -33,15 +33,14 @@ pub async fn answer(admission: Arc<dyn Admission>, request: Request<Incoming>, p
     // RFC 9110 has a server ignore an Upgrade in HTTP/1.0.
     let upgrade = headers::upgrade(head.headers()).filter(|_| version == Version::HTTP_11);
     let switch = upgrade.is_some().then(|| hyper::upgrade::on(&mut head));
-    let sender = match gate.forward(&mut head, &mut admitted.dispatch, upgrade) {
-        Ok(sender) => sender,
-        Err(refusal) => return *refusal,
-    };
+    if let Err(refusal) = gate.forward(&mut head, &mut admitted.dispatch, upgrade) {
+        return *refusal;
+    }
     let (room, stream) = (admitted.room_to_repeat(version), admitted.dispatch.in_flight.peer.stream.clone());
     let replay = Replay::new(head, body, room, stream);
     let sent = match gate.on_disconnect {
-        OnDisconnect::Cancel => admitted.send(replay, sender, None).await,
-        OnDisconnect::Wait => Box::pin(send_detached(admitted, replay, sender)).await,
+        OnDisconnect::Cancel => admitted.send(replay, None).await,
+        OnDisconnect::Wait => Box::pin(send_detached(admitted, replay)).await,
     };
     sent.map_or_else(|refusal| *refusal, |answered| relay(&gate, answered, version, switch))
 }
@@ -50,12 +49,11 @@ pub async fn answer(admission: Arc<dyn Admission>, request: Request<Incoming>, p
 async fn send_detached(
     admitted: Admitted,
     replay: Replay,
-    sender: Sender,
 ) -> Result<ByHyper, Box<Response<Body>>> {
     let (gone, tasks) = (CancellationToken::new(), admitted.gate.tasks.clone());
     let _tells_when_dropped = gone.clone().drop_guard();
-    let sent = tasks.spawn(async move { admitted.send(replay, sender, Some(&gone)).await });
-    let failure = |error| Unanswered::new(RequestOutcome::UpstreamError, error).into_refusal(sender).into();
+    let sent = tasks.spawn(async move { admitted.send(replay, Some(&gone)).await });
+    let failure = |error| Unanswered::new(RequestOutcome::UpstreamError, error).into_refusal().into();
     sent.await.map_err(failure).flatten()
 }
 

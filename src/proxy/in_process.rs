@@ -79,12 +79,12 @@ impl<O: Outgoing> ByShortestWay<'_, O> {
                 Ok(admitted) => admitted,
                 Err(answer) => return Reply::OfTheSidecar(answer.0.await.into()),
             };
-        let sender = gate.take_marks(self.request.head(), &mut dispatch, false);
+        gate.take_marks(self.request.head(), &mut dispatch, false);
         match dispatch.send(&mut self.request, &gate, self.client_gone).await {
             Ok(Answered { response, passage }) => {
                 Reply::Received(response, Some(Box::new(AtSidecar { passage, _under_way: under_way })))
             }
-            Err(unanswered) => Reply::OfTheSidecar(unanswered.into_refusal(sender).into()),
+            Err(unanswered) => Reply::OfTheSidecar(unanswered.into_refusal().into()),
         }
     }
 }

@@ -75,7 +75,10 @@ fn what_is_typed_has_dashes_and_what_is_read_has_underscores() {
             "command" | "flag" | "short" | "choice" | "key" => is_lower("-"),
             "annotation" => is_lower("-./"),
             "route" => is_lower("/{}"),
-            "variable" => name == "PORT" || (name.starts_with("BURSTSCALE_") && name == name.to_uppercase()),
+            "variable" => {
+                let is_a_pods = ["PORT", "POD_INDEX"].contains(&name);
+                is_a_pods || (name.starts_with("BURSTSCALE_") && name == name.to_uppercase())
+            }
             "series" => {
                 is_lower("_") && has_its_unit_last && line.contains(" counter ") == name.ends_with("_total")
             }

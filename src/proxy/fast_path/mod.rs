@@ -68,18 +68,22 @@ pub async fn serve(admission: Arc<dyn Admission>, mut client: Downstream) -> Opt
                 return None;
             }
         };
-        if exchange.carry(&*admission, &mut client, is_last).await.ok()? == Next::Close {
-            poll_fn(|context| client.poll_close(context)).await;
-            return None;
+        match exchange.carry(&*admission, &mut client, is_last).await.ok()? {
+            Next::Request => client.request_has_ended(),
+            Next::Close => break,
+            Next::Nothing => return None,
         }
-        client.request_has_ended();
     }
+    poll_fn(|context| client.poll_close(context)).await;
+    None
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Next {
     Request,
     Close,
+    /// The client has asked to close and sent no more, so there is no need to linger.
+    Nothing,
 }
 
 /// Room that one connection's requests use in turn.
@@ -98,16 +102,15 @@ impl Exchange {
         &mut self,
         admission: &dyn Admission,
         client: &mut Downstream,
-        is_last: bool,
+        asks_to_close: bool,
     ) -> Result<Next, Broken> {
         let sent = self.send(admission, client).await?;
         // The request's parts would keep the bytes that they are slices of.
         self.request.headers_mut().clear();
         *self.request.uri_mut() = Default::default();
-        let is_last = is_last || client.is_to_reconnect();
         let next = match sent {
-            Ok(answered) => self.relay(answered, client, is_last).await?,
-            Err(ours) => Box::pin(self.write_our_own(*ours, client, is_last)).await?,
+            Ok(answered) => self.relay(answered, client, asks_to_close).await?,
+            Err(ours) => Box::pin(self.write_our_own(*ours, client, asks_to_close)).await?,
         };
         self.upload.release();
         release(&mut self.to_client);
@@ -124,15 +127,14 @@ impl Exchange {
             Ok(admitted) => admitted,
             Err(answer) => return Ok(Err(answer.0.await.into())),
         };
-        let sender = match admitted.gate.forward(&mut self.request, &mut admitted.dispatch, None) {
-            Ok(sender) => sender,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
+        if let Err(refusal) = admitted.gate.forward(&mut self.request, &mut admitted.dispatch, None) {
+            return Ok(Err(refusal));
+        }
         self.upload.keep_up_to(admitted.room_to_repeat(Version::HTTP_11));
         let gone = (admitted.gate.on_disconnect == OnDisconnect::Wait).then(CancellationToken::new);
         let client = Mutex::new(client);
         let mut sent =
-            pin!(admitted.send(Sending { exchange: self, client: &client }, sender, gone.as_ref()));
+            pin!(admitted.send(Sending { exchange: self, client: &client }, gone.as_ref()));
         let mut has_begun = false;
         tokio::select! {
             // A proxy that has fallen behind must not send what its client has given up, and may have sent anew.
@@ -156,30 +158,31 @@ impl Exchange {
         &mut self,
         answered: Answered<ResponseStart>,
         client: &mut Downstream,
-        is_last: bool,
+        asks_to_close: bool,
     ) -> Result<Next, Broken> {
         let Answered { response: ResponseStart { socket, head }, mut passage } = answered;
         if let Some(receipt) = passage.answered(head.status, head.receipt) {
             request::write_header(RECEIPT.as_str(), receipt.as_bytes(), &mut self.to_client);
         }
         // Nobody would take the rest of the body.
-        let is_last = is_last || (!head.is_reusable && client.body_left() > 0);
+        let is_cut_short = !head.is_reusable && client.body_left() > 0;
+        let is_last = asks_to_close || client.is_to_reconnect() || is_cut_short;
         self.end_the_head(is_last);
-        let relay = Relay { client, pod: socket, upload: &mut self.upload };
+        let relay = Relay { client, pod: socket, upload: &mut self.upload, asks_to_close };
         let next = relay.run(&mut self.to_client, head.framing, head.is_reusable, passage).await?;
-        Ok(if is_last { Next::Close } else { next })
+        Ok(if is_last && next == Next::Request { Next::Close } else { next })
     }
 
     async fn write_our_own(
         &mut self,
         response: Response<Body>,
         client: &mut Downstream,
-        is_last: bool,
+        asks_to_close: bool,
     ) -> Result<Next, Broken> {
         let (head, body) = response.into_parts();
         let body = body.collect().await.map_err(|_| Broken)?.to_bytes();
         response::of_our_own(&head, body.len(), &mut self.to_client);
-        let is_last = is_last || client.body_left() > 0;
+        let is_last = asks_to_close || client.is_to_reconnect() || client.body_left() > 0;
         self.end_the_head(is_last);
         if self.request.method() != Method::HEAD {
             self.to_client.extend_from_slice(&body);

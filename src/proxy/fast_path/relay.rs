@@ -25,6 +25,8 @@ pub struct Relay<'a> {
     pub client: &'a mut Downstream,
     pub pod: Socket,
     pub upload: &'a mut Upload,
+    /// Whether the request had `Connection: close`.
+    pub asks_to_close: bool,
 }
 
 impl Relay<'_> {
@@ -49,6 +51,9 @@ impl Relay<'_> {
                 upstream.keep(Connection::Own(Http1::Bare(self.pod)));
             }
             drop(passage);
+            if self.asks_to_close && last_piece.is_none() && !self.client.has_more() {
+                return self.client.finish(to_client).await.map(|()| Next::Nothing).map_err(|_| Broken);
+            }
             let (mut rest, mut pipe) = (&to_client[..], last_piece);
             poll_fn(|context| poll_write(context, self.client, &mut rest, &mut pipe))
                 .await

@@ -26,12 +26,13 @@ pub fn router(sidecar: Arc<Sidecar>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
-        .route(
-            "/readyz",
-            get(async |State(sidecar): State<Arc<Sidecar>>| sidecar.readiness.clone().answer().await),
-        )
+        .route("/readyz", get(readiness))
         .route("/drained", get(wait_for_drain))
         .with_state(sidecar)
+}
+
+async fn readiness(State(sidecar): State<Arc<Sidecar>>) -> impl IntoResponse {
+    sidecar.readiness.clone().answer().await
 }
 
 async fn wait_for_drain(State(sidecar): State<Arc<Sidecar>>, limit: Extension<TimeLimit>) -> &'static str {

@@ -35,7 +35,7 @@ pub fn help() -> Lines {
         let command = if command.is_empty() { "burstscale" } else { command };
         lines.insert(format!("command {command}"));
         for line in help.text().lines().take_while(|line| !line.starts_with("Example")).map(str::trim) {
-            let mut words = line.split([' ', ',']).filter(|word| !word.is_empty());
+            let mut words = line.split([' ', ',', '[']).filter(|word| !word.is_empty());
             let (short, flag) = match words.next() {
                 Some(flag) if flag.starts_with("--") => (None, flag),
                 Some(short) if short.starts_with('-') => (Some(short), words.next().unwrap()),
