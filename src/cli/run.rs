@@ -44,7 +44,7 @@ pub fn run(args: &Args) -> Result<(), Exit> {
 }
 
 fn with_advice(error: anyhow::Error, take_over: TakeOver) -> anyhow::Error {
-    if !error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::AddrInUse) {
+    if error.downcast_ref::<io::Error>().map(io::Error::kind) != Some(ErrorKind::AddrInUse) {
         return error;
     }
     match take_over {

@@ -6,9 +6,10 @@
 use std::io;
 use std::num::NonZero;
 
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use crate::net::own_thread;
 use crate::revision::RevisionId;
 
 /// The most workers unless the config asks for more. Each wakes 50 times a second, so more would cost more than the
@@ -23,15 +24,7 @@ pub struct Workers(Vec<Handle>);
 impl Workers {
     /// Starts `count` workers, or else one for each core. They end with `stop`.
     pub fn start(count: Option<NonZero<u8>>, stop: &CancellationToken) -> io::Result<Self> {
-        let start = |_| {
-            let (runtime, stop) = (Builder::new_current_thread().enable_all().build()?, stop.clone());
-            let handle = runtime.handle().clone();
-            std::thread::Builder::new().name("scrape".into()).spawn(move || {
-                runtime.block_on(stop.cancelled());
-                runtime.shutdown_background();
-            })?;
-            Ok(handle)
-        };
+        let start = |_| own_thread::start_until("scrape", stop.clone()).map(|(handle, _)| handle);
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let count = count.map_or(cores.min(MAX_WORKERS), |count| count.get().into());
         (0..count).map(start).collect::<io::Result<_>>().map(Self)

@@ -30,6 +30,7 @@ pub use handover::{Door, Predecessor, TakeOver};
 pub use socket::{Socket, SocketKey, Sockets};
 
 use crate::config::{LocalConfig, ServerConfig};
+use crate::net::own_thread::OwnThread;
 use crate::net::tls::Acceptor;
 use crate::prometheus::encoder::{Labels, TextEncoder};
 use crate::proxy::sidecar::Probe;
@@ -98,6 +99,8 @@ pub struct LocalRevisions {
     roster: Arc<Roster>,
     /// The tasks of all revisions and listeners, including those that are draining.
     tasks: JoinSet<()>,
+    /// Carries the ingresses' requests, so that no reload or page of gauges holds one up. It starts with the first.
+    requests: Option<OwnThread>,
     _reaper: AbortOnDropHandle<()>,
 }
 
@@ -111,6 +114,7 @@ impl LocalRevisions {
             sockets: Sockets::default(),
             roster: Arc::default(),
             tasks: JoinSet::new(),
+            requests: None,
             _reaper: AbortOnDropHandle::new(tokio::spawn(orphans::keep_reaping())),
         }
     }
@@ -180,6 +184,10 @@ impl LocalRevisions {
     }
 
     fn listen(&mut self, wanted: BTreeMap<SocketKey, Backends>) -> Result<()> {
+        if self.requests.is_none() && !wanted.is_empty() {
+            self.requests = Some(OwnThread::start("ingress")?);
+        }
+        let _on_that_thread = self.requests.as_ref().map(|thread| thread.handle.enter());
         let (before, mut result) = (std::mem::take(&mut self.listeners), Ok(()));
         let ports: HashSet<_> = wanted.keys().map(|it| it.address.port()).collect();
         // A local ingress that moves stays open until the new one is, unless it is in another's way.

@@ -14,12 +14,14 @@ use futures_util::future::BoxFuture;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::Pipe;
 use super::peer::{Connection, Peer};
 use super::timeout_stream::TimeoutStream;
+use super::{Pipe, Pool};
 
 /// The room for each read. Only the part that is filled takes memory.
 const READ_BYTES: usize = 16 << 10;
+
+static BUFFERS: Pool = Pool::new(READ_BYTES);
 
 pub struct Downstream {
     stream: TimeoutStream,
@@ -45,7 +47,7 @@ impl Downstream {
         let head_is_late = Box::pin(sleep(head_limit));
         Self {
             stream,
-            unread: Vec::new(),
+            unread: BUFFERS.take(),
             body_left: 0,
             connection,
             head_limit,
@@ -154,6 +156,7 @@ impl Downstream {
         while !bytes.is_empty() {
             bytes = &bytes[poll_fn(|context| self.stream.poll_write_last(context, bytes)).await?..];
         }
+        BUFFERS.give(std::mem::take(&mut self.unread));
         poll_fn(|context| self.stream.poll_finish(context)).await
     }
 

@@ -1,7 +1,7 @@
 //! The client of one request, and what the listener does to it.
 
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
@@ -162,15 +162,14 @@ impl InProcessClient {
     }
 }
 
-/// If this is dropped half way, `cut` says so before anything that `work` owns is dropped.
-pub(super) async fn noting_a_stop(cut: &OnceLock<Cut>, work: impl Future<Output = ()>) {
+/// If this is dropped half way, `cut` says so. The caller drops `work`, and all that it owns, only after that.
+pub(super) async fn noting_a_stop(cut: &OnceLock<Cut>, work: Pin<&mut impl Future<Output = ()>>) {
     struct Unfinished<'a>(Option<&'a OnceLock<Cut>>);
     impl Drop for Unfinished<'_> {
         fn drop(&mut self) {
             self.0.map(|cut| cut.set(Cut::Stopped));
         }
     }
-    let work = pin!(work);
     let mut unfinished = Unfinished(Some(cut));
     work.await;
     unfinished.0 = None;

@@ -71,13 +71,13 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executo
         let work = Box::pin(work);
         tokio::spawn(async move {
             let mut work = pin!(STREAM.scope(stream.clone(), work));
-            let within_limits = async {
+            let within_limits = pin!(async {
                 tokio::select! {
                     biased;
                     () = &mut work => {}
                     cut = stream.overdue(limits) => drop(stream.cut.set(cut)),
                 }
-            };
+            });
             noting_a_stop(&stream.cut, within_limits).await;
         });
     }

@@ -48,14 +48,13 @@ impl Admitted {
     /// Gives the start of a pod's answer, or else a whole answer of our own.
     pub(super) async fn send<O: Outgoing>(
         self,
-        request: O,
+        request: &mut O,
         client_gone: Option<&CancellationToken>,
     ) -> Result<Answered<O::Response>, Box<Response<Body>>> {
         let mut request =
             ByShortestWay { request, is_from_a_local_ingress: self.ingress.is_some(), client_gone };
         let sent = self.dispatch.send(&mut request, &self.gate, client_gone).await;
-        let Answered { response, mut passage } =
-            sent.map_err(|unanswered| unanswered.into_refusal())?;
+        let Answered { response, mut passage } = sent.map_err(|unanswered| unanswered.into_refusal())?;
         match response {
             Reply::Received(response, at_sidecar) => {
                 passage.at_sidecar = at_sidecar;

@@ -28,7 +28,7 @@ pub struct Dispatch {
     pub limiter: Arc<Limiter>,
     /// The request's permit, if it has one already.
     pub permit: Option<Permit>,
-    pub in_flight: InFlightGuard,
+    pub in_flight: Box<InFlightGuard>,
     /// The activator that a full sidecar tries first. `in_flight` is no load until that has failed.
     pub detour: Option<Box<Detour>>,
 }
@@ -115,74 +115,78 @@ impl Dispatch {
         let (mut is_at_a_pod, mut is_first_try, mut ticket) = (false, self.detour.is_none(), None);
         let connect_timeout = if role == Role::Activator { CONNECT_TIMEOUT } else { timeout };
         let mut tls_failure = None;
-        let try_the_pods = async {
-            if let Some(detour) = self.detour.take() {
-                let place = self.limiter.take_ticket(self.in_flight.began);
-                // Boxed, so that a request that finds room does not carry its size.
-                let sent = Box::pin(detour.send(request, &mut self.in_flight, client_gone)).await;
-                if let Some(sent) = sent {
-                    return sent.map(|(response, permit)| (response, permit, Duration::ZERO));
-                }
-                self.in_flight.count_as_load(false);
-                // A request that has a ticket is let into a full queue.
-                ticket = (!self.limiter.is_queue_full()).then_some(place);
-            }
-            let no_files = || {
-                Unanswered::new(
-                    RequestOutcome::QueueFull,
-                    "the open-file limit leaves no room for more requests",
-                )
-            };
-            self.in_flight.files = self.limiter.files.admit(&self.in_flight.peer).ok_or_else(no_files)?;
-            loop {
-                is_at_a_pod = false;
-                self.in_flight.set_sent(None);
-                let mut permit = self.acquire(&mut ticket, client_gone).await?;
-                let held = self.in_flight.end_waiting();
-                // A request that found room at once costs no reading of the clock.
-                let is_prompt = std::mem::take(&mut is_first_try) && held.is_none();
-                let waited = if is_prompt { Duration::ZERO } else { self.in_flight.began.elapsed() };
-                if role == Role::Activator {
-                    self.mark(request.head().headers_mut(), held);
-                }
-                is_at_a_pod = true;
-                self.in_flight.set_sent(Some((permit.upstream().address, waited)));
-                let mut sent = request.send(permit.upstream(), connect_timeout).await;
-                if !client_gone.is_some_and(CancellationToken::is_cancelled) {
-                    permit.ended_in_time();
-                }
-                // A sidecar has no other pod to turn to.
-                if role == Role::Activator && !request.has_failed() {
-                    if sent
-                        .as_ref()
-                        .is_ok_and(|response| O::status(response) == (StatusCode::BAD_REQUEST, true))
-                    {
-                        let pod = Some(permit.upstream().address);
-                        let failure = tls::Failure::plain_to_a_tls_port().noted(tls::Side::Client, pod);
-                        sent = Err(Failed::NotTaken(failure.into()));
+        let sent = {
+            // Pinned in place, or the timeout would copy it.
+            let try_the_pods = pin!(async {
+                if let Some(detour) = self.detour.take() {
+                    let place = self.limiter.take_ticket(self.in_flight.began);
+                    // Boxed, so that a request that finds room does not carry its size.
+                    let sent = Box::pin(detour.send(request, &mut self.in_flight, client_gone)).await;
+                    if let Some(sent) = sent {
+                        return sent.map(|(response, permit)| (response, permit, Duration::ZERO));
                     }
-                    let verdict = verdict_on(sent.as_ref().map(O::status));
-                    permit.record(verdict);
-                    if verdict == Verdict::Refused && request.is_repeatable() {
-                        if let Err(Failed::NotTaken(error)) = &sent {
-                            tls_failure = tls::Failure::within(error.as_ref()).map(Box::new);
-                        }
-                        continue;
-                    }
-                    if verdict == Verdict::Refused && sent.is_ok() {
-                        // The sidecar has left it to us to count the request.
-                        self.in_flight.found_no_room();
-                    }
+                    self.in_flight.count_as_load(false);
+                    // A request that has a ticket is let into a full queue.
+                    ticket = (!self.limiter.is_queue_full()).then_some(place);
                 }
-                return match sent {
-                    Ok(response) => Ok((response, permit, waited)),
-                    Err(_) if request.has_failed() => Err(Unanswered::broken_body()),
-                    Err(Failed::NotTaken(error)) => Err(Unanswered::upstream(&error, true)),
-                    Err(Failed::Final(error)) => Err(Unanswered::upstream(&error, false)),
+                let no_files = || {
+                    Unanswered::new(
+                        RequestOutcome::QueueFull,
+                        "the open-file limit leaves no room for more requests",
+                    )
                 };
-            }
+                self.in_flight.files = self.limiter.files.admit(&self.in_flight.peer).ok_or_else(no_files)?;
+                loop {
+                    is_at_a_pod = false;
+                    self.in_flight.set_sent(None);
+                    let mut permit = self.acquire(&mut ticket, client_gone).await?;
+                    let held = self.in_flight.end_waiting();
+                    // A request that found room at once costs no reading of the clock.
+                    let is_prompt = std::mem::take(&mut is_first_try) && held.is_none();
+                    let waited = if is_prompt { Duration::ZERO } else { self.in_flight.began.elapsed() };
+                    if role == Role::Activator {
+                        self.mark(request.head().headers_mut(), held);
+                    }
+                    is_at_a_pod = true;
+                    self.in_flight.set_sent(Some((permit.upstream().address, waited)));
+                    let mut sent = request.send(permit.upstream(), connect_timeout).await;
+                    if !client_gone.is_some_and(CancellationToken::is_cancelled) {
+                        permit.ended_in_time();
+                    }
+                    // A sidecar has no other pod to turn to.
+                    if role == Role::Activator && !request.has_failed() {
+                        if sent
+                            .as_ref()
+                            .is_ok_and(|response| O::status(response) == (StatusCode::BAD_REQUEST, true))
+                        {
+                            let pod = Some(permit.upstream().address);
+                            let failure = tls::Failure::plain_to_a_tls_port().noted(tls::Side::Client, pod);
+                            sent = Err(Failed::NotTaken(failure.into()));
+                        }
+                        let verdict = verdict_on(sent.as_ref().map(O::status));
+                        permit.record(verdict);
+                        if verdict == Verdict::Refused && request.is_repeatable() {
+                            if let Err(Failed::NotTaken(error)) = &sent {
+                                tls_failure = tls::Failure::within(error.as_ref()).map(Box::new);
+                            }
+                            continue;
+                        }
+                        if verdict == Verdict::Refused && sent.is_ok() {
+                            // The sidecar has left it to us to count the request.
+                            self.in_flight.found_no_room();
+                        }
+                    }
+                    return match sent {
+                        Ok(response) => Ok((response, permit, waited)),
+                        Err(_) if request.has_failed() => Err(Unanswered::broken_body()),
+                        Err(Failed::NotTaken(error)) => Err(Unanswered::upstream(&error, true)),
+                        Err(Failed::Final(error)) => Err(Unanswered::upstream(&error, false)),
+                    };
+                }
+            });
+            tokio::time::timeout(timeout, try_the_pods).await
         };
-        let sent = tokio::time::timeout(timeout, try_the_pods).await.unwrap_or_else(|_| {
+        let sent = sent.unwrap_or_else(|_| {
             let (what, cause) = if self.in_flight.is_overflowed {
                 ("the pod was full, and no answer came through an activator", None)
             } else if is_at_a_pod {

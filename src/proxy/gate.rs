@@ -25,8 +25,8 @@ pub async fn serve(listener: Listener, limits: Limits, shutdown: Shutdown, admis
     let for_hyper = admission.clone();
     let answer =
         move |request, peer| hyper_path::answer(for_hyper.clone(), request, peer).map(Ok::<_, Infallible>);
-    let fast_path = move |client| fast_path::serve(admission.clone(), client);
-    net::serve_with_fast_path(listener, limits, shutdown, fast_path, answer).await;
+    let fast_path = move |client| fast_path::serve(admission.clone(), client).boxed();
+    net::serve(listener, limits, shutdown, Some(Box::new(fast_path)), answer).await;
 }
 
 /// What all the requests of one listener have in common.
@@ -125,8 +125,8 @@ impl Gate {
         let peer = &dispatch.in_flight.peer;
         // A router admits the header only from a pod. The app then sees the same hops as in proxy mode.
         let is_overflow = match self.role {
-            Role::Activator => request.headers().contains_key(OVERFLOW),
-            Role::Sidecar => request.headers_mut().remove(OVERFLOW).is_some(),
+            Role::Activator => headers::find(request.headers(), &OVERFLOW).is_some(),
+            Role::Sidecar => headers::take(request.headers_mut(), &OVERFLOW).is_some(),
         };
         let is_from_a_sidecar = is_overflow && self.role == Role::Activator;
         let hop = (self.adds_a_hop && !is_from_a_sidecar).then(|| peer.address().ip());
@@ -136,23 +136,20 @@ impl Gate {
     }
 
     /// Takes off what an earlier proxy of ours has said of the request, and notes it.
-    pub fn take_marks(
-        &self,
-        request: &mut Request<()>,
-        dispatch: &mut Dispatch,
-        is_overflow: bool,
-) {
+    pub fn take_marks(&self, request: &mut Request<()>, dispatch: &mut Dispatch, is_overflow: bool) {
+        let headers = request.headers_mut();
         // A sidecar has read this by now, and would believe it from an activator that passed a client's on.
-        request.headers_mut().remove(WAITED);
-        let is_from_an_activator = request.headers_mut().remove(PROXIED_BY) == Some(ACTIVATOR);
+        headers::take(headers, &WAITED);
+        let is_from_an_activator = headers::take(headers, &PROXIED_BY) == Some(ACTIVATOR);
         let is_from_a_proxy = match self.role {
             Role::Activator => is_overflow,
             Role::Sidecar => is_from_an_activator,
         };
         dispatch.in_flight.has_a_fallback = is_from_a_proxy;
         // The sidecar that it overflowed from sees the whole wait, and what the client gets.
-        dispatch.in_flight.is_counted_elsewhere = is_overflow && is_from_a_proxy && self.role == Role::Sidecar;
-        if request.headers_mut().remove(LOGGED).is_some() && (is_from_a_proxy || self.is_behind_an_ingress()) {
+        dispatch.in_flight.is_counted_elsewhere =
+            is_overflow && is_from_a_proxy && self.role == Role::Sidecar;
+        if headers::take(headers, &LOGGED).is_some() && (is_from_a_proxy || self.is_behind_an_ingress()) {
             dispatch.in_flight.journey.get_or_insert_default().is_logged_earlier = true;
         }
     }

@@ -37,6 +37,19 @@ pub static HOP_BY_HOP: [HeaderName; 7] = [
     UPGRADE,
 ];
 
+/// As `HeaderMap::get`, for a name of our own that few messages have. Hashing it costs more than comparing it with
+/// each name that is there, since lengths that differ end a comparison.
+#[inline]
+pub fn find<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+    headers.keys().any(|it| it == name).then(|| headers.get(name))?
+}
+
+/// As [`find`], and takes the header off.
+#[inline]
+pub fn take(headers: &mut HeaderMap, name: &HeaderName) -> Option<HeaderValue> {
+    headers.keys().any(|it| it == name).then(|| headers.remove(name))?
+}
+
 pub fn microseconds(value: Option<&HeaderValue>) -> Option<Duration> {
     value?.to_str().ok()?.parse().ok().map(Duration::from_micros)
 }
@@ -105,10 +118,10 @@ pub fn forward<B>(
     }
 
     if let Some(client) = client.map(|it| it.to_canonical()) {
-        append(headers, FORWARDED_FOR, &client.to_string());
+        append(headers, FORWARDED_FOR, client.to_string());
         if headers.contains_key(FORWARDED) {
             let node = if client.is_ipv4() { format!("for={client}") } else { format!("for=\"[{client}]\"") };
-            append(headers, FORWARDED, &if is_tls { node + ";proto=https" } else { node });
+            append(headers, FORWARDED, if is_tls { node + ";proto=https" } else { node });
         }
     }
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if is_tls { "https" } else { "http" }));
@@ -162,13 +175,12 @@ pub fn set_scheme(uri: &mut Uri, is_tls: bool) {
 }
 
 /// Appends to the header and joins its lines, because many servers read only one.
-fn append(headers: &mut HeaderMap, name: HeaderName, item: &str) {
-    let mut line = Vec::with_capacity(item.len());
-    for earlier in headers.get_all(&name) {
-        line.extend_from_slice(earlier.as_bytes());
-        line.extend_from_slice(b", ");
+fn append(headers: &mut HeaderMap, name: HeaderName, item: String) {
+    let mut line = item.into_bytes();
+    if find(headers, &name).is_some() {
+        let earlier = headers.get_all(&name).into_iter().map(HeaderValue::as_bytes);
+        line = Vec::from_iter(earlier.chain([&line[..]])).join(&b", "[..]);
     }
-    line.extend_from_slice(item.as_bytes());
     if let Ok(value) = HeaderValue::try_from(line) {
         headers.insert(name, value);
     }

@@ -37,22 +37,19 @@ pub async fn answer(admission: Arc<dyn Admission>, request: Request<Incoming>, p
         return *refusal;
     }
     let (room, stream) = (admitted.room_to_repeat(version), admitted.dispatch.in_flight.peer.stream.clone());
-    let replay = Replay::new(head, body, room, stream);
+    let mut replay = Replay::new(head, body, room, stream);
     let sent = match gate.on_disconnect {
-        OnDisconnect::Cancel => admitted.send(replay, None).await,
+        OnDisconnect::Cancel => admitted.send(&mut replay, None).await,
         OnDisconnect::Wait => Box::pin(send_detached(admitted, replay)).await,
     };
     sent.map_or_else(|refusal| *refusal, |answered| relay(&gate, answered, version, switch))
 }
 
 /// Sends the request on a task of its own, because hyper drops this future when the client goes.
-async fn send_detached(
-    admitted: Admitted,
-    replay: Replay,
-) -> Result<ByHyper, Box<Response<Body>>> {
+async fn send_detached(admitted: Admitted, mut replay: Replay) -> Result<ByHyper, Box<Response<Body>>> {
     let (gone, tasks) = (CancellationToken::new(), admitted.gate.tasks.clone());
     let _tells_when_dropped = gone.clone().drop_guard();
-    let sent = tasks.spawn(async move { admitted.send(replay, Some(&gone)).await });
+    let sent = tasks.spawn(async move { admitted.send(&mut replay, Some(&gone)).await });
     let failure = |error| Unanswered::new(RequestOutcome::UpstreamError, error).into_refusal().into();
     sent.await.map_err(failure).flatten()
 }
@@ -62,8 +59,10 @@ fn relay(gate: &Gate, answered: ByHyper, version: Version, switch: Option<OnUpgr
     passage.in_flight.peer.stream.iter().for_each(|stream| stream.moved());
     *response.version_mut() = version;
     // The header may be about a request that the app itself has made.
-    response.headers_mut().remove(NOT_TAKEN);
-    if let Some(receipt) = passage.answered(response.status(), response.headers_mut().remove(RECEIPT)) {
+    headers::take(response.headers_mut(), &NOT_TAKEN);
+    if let Some(receipt) =
+        passage.answered(response.status(), headers::take(response.headers_mut(), &RECEIPT))
+    {
         response.headers_mut().insert(RECEIPT, receipt);
     }
     let switch = switch.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);

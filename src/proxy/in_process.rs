@@ -50,7 +50,7 @@ impl Drop for Registration {
 
 /// A request that takes the short way if its pod's sidecar is in this process.
 pub struct ByShortestWay<'a, O> {
-    pub request: O,
+    pub request: &'a mut O,
     pub is_from_a_local_ingress: bool,
     pub client_gone: Option<&'a CancellationToken>,
 }
@@ -80,7 +80,7 @@ impl<O: Outgoing> ByShortestWay<'_, O> {
                 Err(answer) => return Reply::OfTheSidecar(answer.0.await.into()),
             };
         gate.take_marks(self.request.head(), &mut dispatch, false);
-        match dispatch.send(&mut self.request, &gate, self.client_gone).await {
+        match dispatch.send(self.request, &gate, self.client_gone).await {
             Ok(Answered { response, passage }) => {
                 Reply::Received(response, Some(Box::new(AtSidecar { passage, _under_way: under_way })))
             }

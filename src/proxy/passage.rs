@@ -15,7 +15,7 @@ pub struct Passage {
     /// first: the next request that this proxy lets through then finds room there.
     pub at_sidecar: Option<Box<AtSidecar>>,
     pub permit: Permit,
-    pub in_flight: InFlightGuard,
+    pub in_flight: Box<InFlightGuard>,
 }
 
 pub struct AtSidecar {

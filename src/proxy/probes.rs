@@ -4,7 +4,7 @@ use http::header::{CONTENT_LENGTH, FORWARDED, TRANSFER_ENCODING, UPGRADE, USER_A
 use http::{HeaderName, Method, Request, Response, StatusCode};
 
 use super::body::{self, Body};
-use super::headers::FORWARDED_FOR;
+use super::headers::{FORWARDED_FOR, find};
 
 /// An activator asks a sidecar whether its app is ready with this header and [`QUEUE`].
 pub const NETWORK_PROBE: HeaderName = HeaderName::from_static("k-network-probe");
@@ -26,7 +26,7 @@ impl Prober {
     pub fn of<B>(request: &Request<B>) -> Option<Self> {
         let headers = request.headers();
         let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
-        let prober = if agent.starts_with(b"kube-probe/") || headers.contains_key(KUBELET_PROBE) {
+        let prober = if agent.starts_with(b"kube-probe/") || find(headers, &KUBELET_PROBE).is_some() {
             (request.method() == Method::GET).then_some(Self::Kubelet)?
         } else {
             LOAD_BALANCERS

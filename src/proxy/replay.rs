@@ -12,7 +12,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 
 use super::dispatch::Outgoing;
-use super::headers::NOT_TAKEN;
+use super::headers::{NOT_TAKEN, find};
 use super::upstream::{Connection, Failed, Upstream};
 use crate::net::Stream;
 
@@ -83,7 +83,7 @@ impl Outgoing for Replay {
     }
 
     fn status((response, _): &Self::Response) -> (StatusCode, bool) {
-        (response.status(), response.headers().contains_key(NOT_TAKEN))
+        (response.status(), find(response.headers(), &NOT_TAKEN).is_some())
     }
 
     fn head(&mut self) -> &mut Request<()> {

@@ -81,22 +81,22 @@ impl Traffic {
         request: &Request<B>,
         peer: Peer,
         proxied: bool,
-    ) -> (InFlightGuard, bool) {
+    ) -> (Box<InFlightGuard>, bool) {
         let mut guard = self.begin_unmetered(request, peer);
         let is_first = guard.count_as_load(proxied);
         (guard, is_first)
     }
 
     /// Tracks a probe, or a request for a passive path, which says nothing of what users get.
-    pub fn begin_passive<B>(self: &Arc<Self>, request: &Request<B>, peer: Peer) -> InFlightGuard {
+    pub fn begin_passive<B>(self: &Arc<Self>, request: &Request<B>, peer: Peer) -> Box<InFlightGuard> {
         let mut guard = self.begin_unmetered(request, peer);
         guard.is_passive = true;
         guard
     }
 
     /// Tracks a request that is no load here, and has a result only if we cut or refuse it.
-    pub fn begin_unmetered<B>(self: &Arc<Self>, request: &Request<B>, peer: Peer) -> InFlightGuard {
-        InFlightGuard {
+    pub fn begin_unmetered<B>(self: &Arc<Self>, request: &Request<B>, peer: Peer) -> Box<InFlightGuard> {
+        Box::new(InFlightGuard {
             traffic: self.clone(),
             metered: None,
             method: request.method().clone(),
@@ -115,7 +115,7 @@ impl Traffic {
             has_a_fallback: false,
             files: Files::default(),
             health_check: None,
-        }
+        })
     }
 }
 
@@ -130,7 +130,7 @@ struct Wait {
     queued_as: Option<u64>,
 }
 
-/// A request is in flight until this is dropped.
+/// A request is in flight until this is dropped. It is boxed, as it is large and changes hands many times.
 pub struct InFlightGuard {
     traffic: Arc<Traffic>,
     metered: Option<Metered>,

@@ -112,7 +112,7 @@ fn the_security_page_lists_the_rights_of_each_install_and_no_others() {
         }
     }
     assert!(!listed.is_empty());
-    assert_eq!(Vec::from_iter(granted.symmetric_difference(&listed)), [&String::new(); 0]);
+    assert_eq!(Vec::from_iter(granted.symmetric_difference(&listed)), Vec::<&String>::new());
 }
 
 #[test]

@@ -44,6 +44,6 @@ pub async fn serve(
         shutdown.drain();
     };
     let limits = Timeouts::DEFAULT.limits(&net::capacity::SIDECAR);
-    tokio::join!(net::serve(listener, limits, shutdown.clone(), answer), stop);
+    tokio::join!(net::serve(listener, limits, shutdown.clone(), None, answer), stop);
     Ok(())
 }

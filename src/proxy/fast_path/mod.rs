@@ -133,8 +133,8 @@ impl Exchange {
         self.upload.keep_up_to(admitted.room_to_repeat(Version::HTTP_11));
         let gone = (admitted.gate.on_disconnect == OnDisconnect::Wait).then(CancellationToken::new);
         let client = Mutex::new(client);
-        let mut sent =
-            pin!(admitted.send(Sending { exchange: self, client: &client }, gone.as_ref()));
+        let mut sending = Sending { exchange: self, client: &client };
+        let mut sent = pin!(admitted.send(&mut sending, gone.as_ref()));
         let mut has_begun = false;
         tokio::select! {
             // A proxy that has fallen behind must not send what its client has given up, and may have sent anew.

@@ -8,11 +8,13 @@ use http::Request;
 use tokio::io::AsyncWrite;
 
 use super::{release, request};
-use crate::net::Downstream;
+use crate::net::{Downstream, Pool};
 use crate::proxy::upstream::Socket;
 
 /// The least room for a body, which makes for few system calls.
 const MIN_ROOM: usize = 64 << 10;
+
+static BODIES: Pool = Pool::new(MIN_ROOM);
 
 #[derive(Default)]
 pub struct Upload {
@@ -62,6 +64,10 @@ impl Upload {
         client: &mut Downstream,
         pod: &mut Socket,
     ) -> Poll<io::Result<()>> {
+        if client.body_left() > 0 && !self.is_sent && self.body.capacity() < MIN_ROOM {
+            let begun = std::mem::replace(&mut self.body, BODIES.take());
+            self.body.extend_from_slice(&begun);
+        }
         while !self.is_sent {
             // Reading first lets the head and the body go in one write.
             let room = self.room.saturating_sub(self.body.len());
@@ -75,7 +81,7 @@ impl Upload {
             if client.body_left() == 0 {
                 self.is_sent = true;
                 if self.is_partial {
-                    release(&mut self.body);
+                    self.release_the_body();
                 }
             } else if matches!(read, Some(Poll::Pending)) {
                 return Poll::Pending;
@@ -107,6 +113,13 @@ impl Upload {
     /// Frees what a large request has taken. A response may go on for hours.
     pub fn release(&mut self) {
         release(&mut self.head);
+        self.release_the_body();
+    }
+
+    fn release_the_body(&mut self) {
+        if self.body.capacity() >= MIN_ROOM {
+            BODIES.give(std::mem::take(&mut self.body));
+        }
         release(&mut self.body);
     }
 }

@@ -27,7 +27,7 @@ use super::admission::{Admission, Admitted, OwnAnswer};
 use super::dispatch::Dispatch;
 use super::finished::{NO_ROUTES, UNKNOWN_REVISION, refuse_unrouted};
 use super::gate::Gate;
-use super::headers::OVERFLOW;
+use super::headers::{self, OVERFLOW};
 use super::probes::{self, Prober};
 use super::{MIN_AGE_TO_RECONNECT, OnDisconnect, Role, Timeouts};
 use crate::net::{Listener, Peer};
@@ -110,7 +110,7 @@ impl Router {
 impl Admission for Router {
     fn admit(&self, request: &mut Request<()>, peer: Peer) -> Result<Admitted, OwnAnswer> {
         let dispatch = match &self.options.is_live {
-            Some(is_live) if request.headers().contains_key(OVERFLOW) => {
+            Some(is_live) if headers::find(request.headers(), &OVERFLOW).is_some() => {
                 self.admit_overflow(request, peer, is_live)?
             }
             _ => self.admit_by(&self.options.lookup, None, request, peer)?,
@@ -147,7 +147,7 @@ impl Router {
         request: &mut Request<B>,
         peer: Peer,
     ) -> Result<Dispatch, OwnAnswer> {
-        request.headers_mut().remove(OVERFLOW);
+        headers::take(request.headers_mut(), &OVERFLOW);
         // The check is of this router, which is well without a pod.
         if Prober::of(request) == Some(Prober::LoadBalancer) {
             return Err(probes::passive_answer().into());

@@ -21,7 +21,7 @@ use super::admission::{Admission, Admitted, OwnAnswer};
 use super::body;
 use super::dispatch::Dispatch;
 use super::gate::Gate;
-use super::headers::{ACTIVATOR, OVERFLOW, PROXIED_BY, WAITED, microseconds};
+use super::headers::{ACTIVATOR, OVERFLOW, PROXIED_BY, WAITED, find, microseconds};
 use super::in_process::Registration;
 use super::limiter::Limiter;
 use super::probes::{self, NETWORK_PROBE, Prober, QUEUE};
@@ -179,7 +179,7 @@ impl Sidecar {
 
     fn dispatch(&self, request: &Request<()>, peer: Peer) -> Result<Dispatch, OwnAnswer> {
         let headers = request.headers();
-        if let Some(probe) = headers.get(NETWORK_PROBE) {
+        if let Some(probe) = find(headers, &NETWORK_PROBE) {
             let why = "K-Network-Probe must be queue";
             return Err(match probe == QUEUE {
                 true => self.readiness.own_answer(),
@@ -200,7 +200,8 @@ impl Sidecar {
             let in_flight = self.traffic.begin_passive(request, peer);
             return Ok(Dispatch { limiter: self.limiter.clone(), permit: None, in_flight, detour: None });
         }
-        let (is_proxied, permit) = (headers.get(PROXIED_BY) == Some(&ACTIVATOR), self.limiter.try_acquire());
+        let (is_proxied, permit) =
+            (find(headers, &PROXIED_BY) == Some(&ACTIVATOR), self.limiter.try_acquire());
         if !is_proxied {
             if self.is_on_the_old_path(&peer, permit.is_none()) {
                 peer.ask_to_reconnect();
@@ -212,11 +213,11 @@ impl Sidecar {
                 let in_flight = self.traffic.begin_unmetered(request, peer);
                 return Ok(Dispatch { limiter: self.limiter.clone(), permit, in_flight, detour });
             }
-        } else if !headers.contains_key(OVERFLOW) {
+        } else if find(headers, &OVERFLOW).is_none() {
             *self.proxied_at.lock() = Some(Instant::now());
         }
         let (mut in_flight, _) = self.traffic.begin(request, peer, is_proxied);
-        if is_proxied && let Some(waited) = microseconds(headers.get(WAITED)) {
+        if is_proxied && let Some(waited) = microseconds(find(headers, &WAITED)) {
             // Any client can pose as an activator, and must not put a wait of weeks into an incident.
             in_flight.waited_before(waited.min(self.options.timeouts.response));
         }

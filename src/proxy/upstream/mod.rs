@@ -201,12 +201,8 @@ impl Upstream {
 
     async fn shared_h2(self: &Arc<Self>, timeout: Duration) -> anyhow::Result<Http2> {
         let mut shared = self.h2.lock().await;
-        shared.retain(|(sender, _)| !sender.is_closed());
-        if let Some((sender, used)) =
-            shared.iter_mut().find(|(sender, _)| Arc::strong_count(sender) <= STREAMS_PER_CONNECTION)
-        {
-            *used = Instant::now();
-            return Ok(sender.clone());
+        if let Some(sender) = with_room(&mut shared) {
+            return Ok(sender);
         }
         let sender = Box::pin(self.connect_h2(timeout)).await?;
         shared.push((sender.clone(), Instant::now()));
@@ -222,9 +218,15 @@ impl Upstream {
     ) -> Result<(Response<Incoming>, Connection), Failed> {
         let mut refusals = 0;
         loop {
-            // The timeout also covers waiting for another request's try at connecting.
-            let connected = tokio::time::timeout(timeout, self.shared_h2(timeout)).await;
-            let sender = connected.map_err(anyhow::Error::from).flatten().map_err(Failed::NotTaken)?;
+            let open = self.h2.try_lock().ok().and_then(|mut shared| with_room(&mut shared));
+            let sender = match open {
+                Some(sender) => sender,
+                None => {
+                    // The timeout also covers waiting for another request's try at connecting.
+                    let connected = Box::pin(tokio::time::timeout(timeout, self.shared_h2(timeout))).await;
+                    connected.map_err(anyhow::Error::from).flatten().map_err(Failed::NotTaken)?
+                }
+            };
             super::headers::set_scheme(request.uri_mut(), self.tls.is_some());
             match (*sender).clone().try_send_request(request).await.map_err(failed) {
                 Err(Failed::NotTaken(_)) if refusals + 1 < MAX_REFUSALS => refusals += 1,
@@ -235,6 +237,14 @@ impl Upstream {
             request = attempt(replay)?;
         }
     }
+}
+
+fn with_room(shared: &mut Vec<(Http2, Instant)>) -> Option<Http2> {
+    shared.retain(|(sender, _)| !sender.is_closed());
+    let (sender, used) =
+        shared.iter_mut().find(|(sender, _)| Arc::strong_count(sender) <= STREAMS_PER_CONNECTION)?;
+    *used = Instant::now();
+    Some(sender.clone())
 }
 
 fn attempt(replay: &Replay) -> Result<Request<Upload>, Failed> {

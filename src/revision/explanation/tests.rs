@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::autoscaler::Input;
 use crate::autoscaler::settings::tests::definition;
