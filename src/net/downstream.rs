@@ -11,15 +11,15 @@ use std::time::Duration;
 use bytes::BufMut;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::peer::{Connection, Peer};
 use super::timeout_stream::TimeoutStream;
 use super::{Pipe, Pool};
 
-/// The room for each read. Only the part that is filled takes memory.
-const READ_BYTES: usize = 16 << 10;
+/// The room for each read of a head. What it takes of a large body has to be copied.
+const READ_BYTES: usize = 4 << 10;
 
 static BUFFERS: Pool = Pool::new(READ_BYTES);
 
@@ -108,12 +108,16 @@ impl Downstream {
         body: &mut Vec<u8>,
         max: usize,
     ) -> Poll<io::Result<()>> {
-        let max = self.body_left.min(max as u64) as usize;
+        // Asking for a byte past the end shows that the socket is empty, which spares a read that finds nothing.
+        let max = if self.body_left > max as u64 { max } else { self.body_left as usize + 1 };
         body.reserve_exact(max);
-        match ready!(pin!(self.stream.read_buf(&mut body.limit(max))).poll(context))? {
-            0 => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
-            length => self.body_left -= length as u64,
+        let length = ready!(pin!(self.stream.read_buf(&mut body.limit(max))).poll(context))? as u64;
+        if length == 0 {
+            return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+        } else if length > self.body_left {
+            self.unread.extend(body.pop());
         }
+        self.body_left = self.body_left.saturating_sub(length);
         // From now on a hang-up must wake the task, which may have asked for that before this read.
         if self.body_left == 0 && self.poll_gone(context).is_ready() {
             context.waker().wake_by_ref();
@@ -135,7 +139,12 @@ impl Downstream {
 
     /// Writes all of `bytes`, leaving there what is still to go.
     pub fn poll_write(&mut self, context: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<io::Result<()>> {
-        ready!(pin!(self.stream.write_all_buf(bytes)).poll(context))?;
+        while !bytes.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(context, bytes))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                length => *bytes = &bytes[length..],
+            }
+        }
         Pin::new(&mut self.stream).poll_flush(context)
     }
 

@@ -40,10 +40,12 @@ use upload::Upload;
 pub const MAX_HEADERS: usize = 100;
 /// What a connection's buffer may keep between requests.
 const MAX_IDLE_BUFFER_BYTES: usize = 4 << 10;
+/// A connection starts with this much room, so that its first request does not grow each buffer in small steps.
+const USUAL_HEAD_BYTES: usize = 768;
 
 /// Gives the connection back if it has come to a request that is for hyper.
 pub async fn serve(admission: Arc<dyn Admission>, mut client: Downstream) -> Option<Downstream> {
-    let mut exchange = Exchange::default();
+    let mut exchange = Exchange { to_client: Vec::with_capacity(USUAL_HEAD_BYTES), ..Exchange::default() };
     loop {
         let mut seen = 0;
         let is_last = loop {

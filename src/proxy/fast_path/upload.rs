@@ -7,14 +7,15 @@ use std::task::{Context, Poll, ready};
 use http::Request;
 use tokio::io::AsyncWrite;
 
-use super::{release, request};
+use super::{USUAL_HEAD_BYTES, release, request};
 use crate::net::{Downstream, Pool};
 use crate::proxy::upstream::Socket;
 
 /// The least room for a body, which makes for few system calls.
 const MIN_ROOM: usize = 64 << 10;
 
-static BODIES: Pool = Pool::new(MIN_ROOM);
+/// The last read of a body asks for one byte more.
+static BODIES: Pool = Pool::new(MIN_ROOM + 1);
 
 #[derive(Default)]
 pub struct Upload {
@@ -45,6 +46,7 @@ impl Upload {
 
     pub fn begin_try(&mut self, head: &Request<()>) {
         self.head.clear();
+        self.head.reserve(USUAL_HEAD_BYTES);
         request::encode(head, &mut self.head);
         (self.written, self.is_sent) = (0, false);
     }
@@ -64,7 +66,7 @@ impl Upload {
         client: &mut Downstream,
         pod: &mut Socket,
     ) -> Poll<io::Result<()>> {
-        if client.body_left() > 0 && !self.is_sent && self.body.capacity() < MIN_ROOM {
+        if client.body_left() > 0 && !self.is_sent && self.body.capacity() <= MIN_ROOM {
             let begun = std::mem::replace(&mut self.body, BODIES.take());
             self.body.extend_from_slice(&begun);
         }
@@ -117,7 +119,7 @@ impl Upload {
     }
 
     fn release_the_body(&mut self) {
-        if self.body.capacity() >= MIN_ROOM {
+        if self.body.capacity() > MIN_ROOM {
             BODIES.give(std::mem::take(&mut self.body));
         }
         release(&mut self.body);
