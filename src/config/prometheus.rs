@@ -16,10 +16,10 @@ use crate::autoscaler::settings::{Key, PROMETHEUS_URL, Shape};
 
 pub const KEYS: &[Key] = &[
     Key::new("url", PROMETHEUS_URL, "The server.").required(),
-    Key::new("token-file", FILE, "A bearer token, which is read for each query."),
+    Key::new("token-file", FILE, "A bearer token, which is read again as it is rotated."),
     Key::new("ca-file", FILE, "The PEM certificates to trust in place of the system's."),
     Key::shaped("username", Shape::Text, "The user, for basic authentication."),
-    Key::new("password-file", FILE, "The user's password, which is read for each query."),
+    Key::new("password-file", FILE, "The user's password, which is read again as it is rotated."),
     Key::shaped("headers", Shape::Map(&HEADER_VALUES), "The headers to send with each query."),
     Key::shaped("params", Shape::Map(&Shape::TEXTS), "The parameters to add to each query's URL."),
 ];

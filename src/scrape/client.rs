@@ -13,6 +13,7 @@ use tokio::io::AsyncReadExt;
 
 use super::fd_budget::{Claim, FdBudget};
 use super::names::Names;
+use super::permits::{Permit, Permits};
 use super::response::{self, ScrapeError, ScrapeRequest};
 use super::signals::{QueryClients, UsageBoard};
 use super::telemetry::Telemetry;
@@ -30,6 +31,8 @@ use crate::revision::{Endpoint, Spec};
 
 /// The most redirects that a scrape follows, all within one server, such as from `/metrics` to `/metrics/`.
 const MAX_REDIRECTS: usize = 3;
+/// A handshake can take 1 ms of CPU. Thousands that were begun at once would all time out, and be begun again for ever.
+const MAX_HANDSHAKES: usize = 256;
 
 pub fn timed_out(spec: &Spec) -> Failure {
     let detail = format!("no whole answer in {:?}; scrape-timeout can allow more", spec.scrape_timeout);
@@ -76,6 +79,7 @@ pub struct Client {
     pub usage: UsageBoard,
     pub(super) budget: FdBudget,
     pub(super) query_clients: QueryClients,
+    handshakes: Permits,
     names: Names,
 }
 
@@ -89,6 +93,7 @@ impl Client {
             usage: UsageBoard::default(),
             budget: FdBudget::new(open_file_limit),
             query_clients: QueryClients::default(),
+            handshakes: Permits::new(MAX_HANDSHAKES),
             names: Names::default(),
         }
     }
@@ -119,7 +124,7 @@ impl Client {
                     could_keep = scraped.could_keep;
                     scraped.load
                 }
-                _ => self.scrape_and_keep(endpoint, wanted, connection).await,
+                _ => self.scrape_and_keep(endpoint, wanted, connection, hangs).await,
             };
             let next =
                 read.as_ref().err().and_then(|error| endpoint.redirected_to(error.location.as_deref()?));
@@ -155,6 +160,7 @@ impl Client {
         endpoint: &Endpoint,
         wanted: &ScrapeRequest<'_>,
         Connection { stream, terms, .. }: &mut Connection,
+        hangs: bool,
     ) -> Result<PodLoad, ScrapeError> {
         let pod_tls = endpoint.is_https().then(|| self.pod_tls.load_full()).flatten();
         let has_the_same_terms = match (&pod_tls, &terms) {
@@ -165,10 +171,17 @@ impl Client {
             (*stream, *terms) = (None, pod_tls.as_ref().map(|tls| Box::new(tls.terms())));
         }
         stream.take_if(|stream| !is_quiet(stream));
+        let connect = || async {
+            let _permit = if endpoint.is_https() { Some(self.handshake_permit(hangs).await?) } else { None };
+            connect::to_endpoint(endpoint, wanted.spec, &self.names, pod_tls.as_deref()).await
+        };
         // Boxed, so that the usual case does not carry this one's size.
-        let connect =
-            || Box::pin(connect::to_endpoint(endpoint, wanted.spec, &self.names, pod_tls.as_deref()));
-        exchange::scrape(stream, connect, endpoint, wanted).await
+        exchange::scrape(stream, || Box::pin(connect()), endpoint, wanted).await
+    }
+
+    async fn handshake_permit(&self, hangs: bool) -> Result<Permit<'_>, Failure> {
+        let busy = || Failure::new(Reason::TooManyHandshakes, "the daemon is busy with other TLS handshakes");
+        self.handshakes.acquire(hangs).await.ok_or_else(busy)
     }
 
     /// Scrapes through a Service on a new connection, since a kept one would lead to the same pod each time.
@@ -213,5 +226,29 @@ fn is_quiet(stream: &mut Transport) -> bool {
             socket.try_read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
         }
         Transport::Tls(_) => stream.read_u8().now_or_never().is_none(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::autoscaler::settings::tests::definition;
+    use crate::revision::Source;
+
+    #[tokio::test]
+    async fn handshakes_past_the_limit_are_not_begun_and_no_pod_is_blamed() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let endpoint = Endpoint::of_pod(silent.local_addr().unwrap(), "/").unwrap().with_https(true);
+        let client = Client { handshakes: Permits::new(2), ..Client::new(1000) };
+        let spec = Spec::new(Source::Endpoints, definition("", "", 0)).unwrap();
+        let held = join_all([false; 2].map(|hangs| client.handshake_permit(hangs))).await;
+        let reason = client.scrape_once(&endpoint, &spec).await.unwrap_err().reason;
+        assert!(
+            reason == Reason::TooManyHandshakes && reason.is_own_shortage() && held.iter().all(Result::is_ok)
+        );
+        silent.set_nonblocking(true).unwrap();
+        assert!(silent.accept().is_err());
     }
 }

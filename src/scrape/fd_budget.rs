@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use socket2::{Domain, Socket};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::warn;
 
+use super::permits::{Permit, Permits};
 use crate::autoscaler::sample::{Failure, Reason};
-
-/// Leaves the pod most of the timeout, so that it is not blamed for our queue.
-const MAX_WAIT: Duration = Duration::from_millis(300);
 
 /// 2³² over the golden ratio: any run of its multiples is spread evenly over the `u32`s.
 const RANK_STEP: u32 = 0x9E37_79B9;
@@ -39,13 +36,6 @@ impl Claim {
     }
 }
 
-/// The right to one connection for one scrape.
-#[derive(Debug)]
-pub struct TransientPermit<'a> {
-    _permit: SemaphorePermit<'a>,
-    _share: Option<SemaphorePermit<'a>>,
-}
-
 pub struct FdBudget {
     open_file_limit: usize,
     kept: Arc<Semaphore>,
@@ -54,11 +44,7 @@ pub struct FdBudget {
     claims: Arc<()>,
     claims_made: AtomicU32,
     /// Permits for connections that last one scrape.
-    transient: Semaphore,
-    /// The share of transient permits that pods which hang may have. It is counted apart, so that a pod which timed out
-    /// once is not kept out by the healthy ones.
-    hanging: Semaphore,
-    max_transient: usize,
+    transient: Permits,
     /// Sockets that can be connected again. Each stands for a transient permit that is free.
     spare: Mutex<Vec<(Domain, Socket)>>,
     has_warned: AtomicBool,
@@ -75,9 +61,7 @@ impl FdBudget {
             max_kept: kept,
             claims: Arc::default(),
             claims_made: AtomicU32::new(0),
-            transient: Semaphore::new(max_transient),
-            hanging: Semaphore::new(max_transient.div_ceil(2)),
-            max_transient,
+            transient: Permits::new(max_transient),
             spare: Mutex::default(),
             has_warned: AtomicBool::new(false),
         }
@@ -108,28 +92,13 @@ impl FdBudget {
         keeps
     }
 
-    /// A pod that `hangs` holds its permit until the timeout, so such pods get only half. They draw lots
-    /// for the last of those, or the schedule would turn the same ones away every second.
-    pub async fn transient_permit(&self, hangs: bool) -> Result<TransientPermit<'_>, Failure> {
+    /// The right to one connection for one scrape.
+    pub async fn transient_permit(&self, hangs: bool) -> Result<Permit<'_>, Failure> {
         let none_left =
             || Failure::new(Reason::TooManyOpenFiles, "the daemon has no file descriptor to spare");
-        let has_drawn_a_lot =
-            || self.hanging.available_permits() > fastrand::usize(..=self.max_transient / 4);
-        let share = || self.hanging.try_acquire().ok().ok_or_else(none_left);
-        if hangs && !has_drawn_a_lot() {
-            return Err(none_left());
-        }
-        let _share = hangs.then(share).transpose()?;
-        let _permit = match self.transient.try_acquire() {
-            Ok(permit) => permit,
-            // Boxed, so that the usual case does not carry a timer's size.
-            Err(_) => {
-                let waited = Box::pin(tokio::time::timeout(MAX_WAIT, self.transient.acquire())).await;
-                waited.ok().and_then(Result::ok).ok_or_else(none_left)?
-            }
-        };
-        self.spare.lock().truncate(self.transient.available_permits());
-        Ok(TransientPermit { _permit, _share })
+        let permit = self.transient.acquire(hangs).await.ok_or_else(none_left)?;
+        self.spare.lock().truncate(self.transient.available());
+        Ok(permit)
     }
 
     pub fn take_spare(&self, domain: Domain) -> Option<Socket> {
@@ -139,7 +108,7 @@ impl FdBudget {
     /// For the holder of a permit, just before it gives that back.
     pub fn put_spare(&self, domain: Domain, socket: Socket) {
         let mut spare = self.spare.lock();
-        if spare.len() <= self.transient.available_permits() {
+        if spare.len() <= self.transient.available() {
             spare.push((domain, socket));
         }
     }

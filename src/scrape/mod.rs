@@ -15,6 +15,7 @@ mod hedge;
 mod in_flight;
 mod names;
 mod one_off;
+mod permits;
 mod pods;
 mod response;
 mod round;

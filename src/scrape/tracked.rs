@@ -42,7 +42,7 @@ impl PodState {
 
     /// Whether the result tells of our own shortage, about a pod that may well be healthy.
     pub fn is_excused(&self, result: &Result<PodLoad, Failure>) -> bool {
-        !self.hangs && result.as_ref().is_err_and(|failure| failure.reason == Reason::TooManyOpenFiles)
+        !self.hangs && result.as_ref().is_err_and(|failure| failure.reason.is_own_shortage())
     }
 
     /// A pod that timed out last time is not worth holding a decision for.
@@ -55,7 +55,7 @@ impl PodState {
         let (reason, is_excused) =
             (result.as_ref().err().map(|failure| failure.reason), self.is_excused(&result));
         client.telemetry.scraped(reason, took);
-        if reason != Some(Reason::TooManyOpenFiles) {
+        if !reason.is_some_and(Reason::is_own_shortage) {
             self.hangs = reason == Some(Reason::Timeout);
         }
         match result {

@@ -20,6 +20,7 @@ pub enum Reason {
     Dns,
     Tls,
     TooManyOpenFiles,
+    TooManyHandshakes,
     Redirect,
     Status,
     TooLarge,
@@ -35,6 +36,11 @@ impl Reason {
 
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether the daemon lacked something, and so did not ask.
+    pub fn is_own_shortage(self) -> bool {
+        matches!(self, Self::TooManyOpenFiles | Self::TooManyHandshakes)
     }
 }
 
