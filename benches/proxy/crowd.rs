@@ -3,7 +3,9 @@
 //! Requests that never end take all the seats but a few, or all of them, so a queue keeps its length however fast
 //! the machine is.
 
-use std::{cell::Cell, collections::VecDeque, net::SocketAddr, process::Command, time::Duration};
+use std::{
+    cell::Cell, collections::VecDeque, net::SocketAddr, ops::RangeInclusive, process::Command, time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
@@ -11,6 +13,7 @@ use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    task::coop::unconstrained,
     time::sleep,
 };
 
@@ -30,8 +33,8 @@ pub const PROXIES: [&str; 3] = ["HAProxy", "sidecar", "activator"];
 const MOVING: usize = 8;
 /// At a sidecar with that hard limit, and at an activator.
 const MAX_WAITING: usize = 10 * HARD_LIMIT as usize;
-/// It leaves the queue a little room.
-const LONG: usize = MAX_WAITING - 100;
+/// It fits the share of 20,000 open files that requests have, which `MAX_WAITING` does not.
+const LONG: usize = 5000;
 /// For a proxy to take in the requests that have been sent.
 const SETTLING: Duration = Duration::from_millis(300);
 
@@ -58,6 +61,7 @@ pub fn measure(options: &Options) -> Result<Vec<Row>> {
         let mut costs = <[Vec<f64>; 3]>::default();
         for (proxy, costs) in PROXIES.into_iter().zip(&mut costs) {
             if (case, proxy) != (Overflows, "HAProxy") {
+                eprintln!("measuring {proxy}: {}", case.name());
                 *costs = runtime
                     .block_on(case.measure(options, proxy))
                     .with_context(|| format!("{proxy}: {}", case.name()))?;
@@ -76,17 +80,19 @@ impl Case {
         match self {
             Self::Waits(0) => "finds room".to_owned(),
             Self::Waits(others) => format!("waits behind {others}"),
-            Self::Refused => format!("is refused behind {MAX_WAITING}"),
+            Self::Refused => "is refused".to_owned(),
             Self::GivesUp(others) => format!("connects and gives up, among {others}"),
             Self::Overflows => "overflows".to_owned(),
         }
     }
 
-    fn waiting(self) -> usize {
+    /// How many requests the proxy should say are waiting.
+    fn waiting(self) -> RangeInclusive<usize> {
+        let about = |count: usize| count.saturating_sub(2 * MOVING + count / 10)..=count + 2 * MOVING;
         match self {
-            Self::Waits(others) | Self::GivesUp(others) => others,
-            Self::Refused => MAX_WAITING,
-            Self::Overflows => 0,
+            Self::Waits(others) | Self::GivesUp(others) => about(others),
+            Self::Refused => LONG..=MAX_WAITING,
+            Self::Overflows => about(0),
         }
     }
 
@@ -97,8 +103,13 @@ impl Case {
         http::until_listening(app)?;
         // The daemon reads the sidecar's waits each second, and asks the activator for its own.
         let (overflow, stats) = (http::free_address()?, http::free_address()?);
-        let revision =
-            json!({"endpoints": [stats], "request-port": app.port(), "container-concurrency": HARD_LIMIT});
+        // An activator that is not needed in the path would ask its clients to reconnect.
+        let revision = json!({
+            "endpoints": [stats],
+            "request-port": app.port(),
+            "container-concurrency": HARD_LIMIT,
+            "annotations": {"target-burst-capacity": "-1"},
+        });
         let daemon = servers::daemon(program, revision)?;
         let overflow_flags = ["--revision=app".to_owned(), format!("--overflow={overflow}")];
         let flags =
@@ -146,7 +157,8 @@ impl Case {
             stats.map_or(Ok(()), |stats| self.check(stats, name)).map(|()| costs)
         };
         tokio::select! {
-            Err(error) = try_join_all((0..clients).map(client)) => Err(error),
+            // The clients share one task, whose budget would starve most of them.
+            Err(error) = unconstrained(try_join_all((0..clients).map(client))) => Err(error),
             costs = rounds => costs,
         }
     }
@@ -160,10 +172,7 @@ impl Case {
                 .with_context(|| format!("no {series}"))
         };
         let waiting = value("waiting_requests")?;
-        ensure!(
-            waiting.abs_diff(self.waiting()) <= 2 * MOVING + self.waiting() / 10,
-            "{waiting} requests waited"
-        );
+        ensure!(self.waiting().contains(&waiting), "{waiting} requests waited");
         ensure!(
             (self, name) != (Self::Overflows, "sidecar") || value("overflowed_requests_total")? > 0,
             "none overflowed"
@@ -198,7 +207,7 @@ async fn give_up(proxy: SocketAddr, count: usize, done: &Cell<u32>, started: &Ce
     Ok(())
 }
 
-/// Sends one request after another, on one connection.
+/// Sends one request after another. A full sidecar asks it to reconnect, and is charged for that.
 async fn ask(proxy: SocketAddr, status: u16, done: &Cell<u32>, started: &Cell<usize>) -> Result<()> {
     let request = format!("GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n");
     let (mut stream, mut buffer) = (TcpStream::connect(proxy).await?, [0; 1024]);
@@ -214,6 +223,9 @@ async fn ask(proxy: SocketAddr, status: u16, done: &Cell<u32>, started: &Cell<us
             "the answer is {:?}",
             String::from_utf8_lossy(answer)
         );
+        if String::from_utf8_lossy(answer).to_ascii_lowercase().contains("connection: close") {
+            stream = TcpStream::connect(proxy).await?;
+        }
         done.update(|count| count + 1);
     }
 }
