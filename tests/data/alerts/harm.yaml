@@ -1,6 +1,8 @@
 # Dropped, failed and waiting requests, and what the alerts say to do.
 rule_files: [../../../conf/prometheus/alerts.yaml]
 evaluation_interval: 1m
+# promtool would otherwise evaluate the recording rules before or after the alerts, at random.
+group_eval_order: [burstscale-requests, burstscale-revisions, burstscale-daemon, burstscale-kubernetes, burstscale-knative-leases]
 tests:
   - name: a local ingress and its sidecars count a request once
     interval: 1m

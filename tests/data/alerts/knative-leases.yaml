@@ -1,6 +1,8 @@
 # Who holds Knative's bucket Leases.
 rule_files: [../../../conf/prometheus/alerts.yaml]
 evaluation_interval: 1m
+# promtool would otherwise evaluate the recording rules before or after the alerts, at random.
+group_eval_order: [burstscale-requests, burstscale-revisions, burstscale-daemon, burstscale-kubernetes, burstscale-knative-leases]
 tests:
   - name: neither a hand-back's gap nor one blind replica is an alert, but a lasting gap is
     interval: 1m

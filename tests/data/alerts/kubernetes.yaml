@@ -1,6 +1,8 @@
 # Knative's second opinion, discovery and writes.
 rule_files: [../../../conf/prometheus/alerts.yaml]
 evaluation_interval: 1m
+# promtool would otherwise evaluate the recording rules before or after the alerts, at random.
+group_eval_order: [burstscale-requests, burstscale-revisions, burstscale-daemon, burstscale-kubernetes, burstscale-knative-leases]
 tests:
   - name: scales differ when they are more than a pod and a fifth apart, on data that can be trusted
     interval: 1m

@@ -1,6 +1,8 @@
 # Flapping, panic, missing pods and stale data.
 rule_files: [../../../conf/prometheus/alerts.yaml]
 evaluation_interval: 1m
+# promtool would otherwise evaluate the recording rules before or after the alerts, at random.
+group_eval_order: [burstscale-requests, burstscale-revisions, burstscale-daemon, burstscale-kubernetes, burstscale-knative-leases]
 tests:
   - name: a switch a minute is flapping, and two replicas give one alert
     interval: 1m

@@ -1,6 +1,8 @@
 # Certificates, their renewal, and what fails without them.
 rule_files: [../../../conf/prometheus/alerts.yaml]
 evaluation_interval: 1m
+# promtool would otherwise evaluate the recording rules before or after the alerts, at random.
+group_eval_order: [burstscale-requests, burstscale-revisions, burstscale-daemon, burstscale-kubernetes, burstscale-knative-leases]
 tests:
   - name: a certificate pages for its last six hours and after, by the replica that has not renewed it
     interval: 1m

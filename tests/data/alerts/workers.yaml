@@ -1,6 +1,8 @@
 # Workers, and signals that ask for more pods than are allowed.
 rule_files: [../../../conf/prometheus/alerts.yaml]
 evaluation_interval: 1m
+# promtool would otherwise evaluate the recording rules before or after the alerts, at random.
+group_eval_order: [burstscale-requests, burstscale-revisions, burstscale-daemon, burstscale-kubernetes, burstscale-knative-leases]
 tests:
   - name: a worker that stays at max-scale is told what it needs, until the backlog has gone
     interval: 1m

@@ -50,7 +50,8 @@ async fn the_replicas_never_dip_on_the_way_from_an_hpa_and_back() {
         guide.follow_through("burstscale/action=observe").await;
         daemon.reaches("web", &[("hpa_desired_pods", 6.0)]).await;
         let written = our_writes();
-        demand(3.9);
+        // A mixed sample may first give 7 pods, which must not be within the HPA's tolerance.
+        demand(4.0);
         node.reaches("web", 8).await;
         assert_eq!(our_writes(), written);
         let counts = node.counts("web");
