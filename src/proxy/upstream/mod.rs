@@ -34,8 +34,9 @@ use http1::{Driven, Idle};
 const REUSE_WITHIN: Duration = Duration::from_secs(1);
 
 /// Left alone, a socket's receive buffer grows to megabytes, and the pod then sees a slow client's progress only in
-/// steps too far apart. In h2c, each stream's window does this job.
-const RECEIVE_BUFFER: u32 = 2 * STREAM_WINDOW;
+/// steps too far apart. In h2c, each stream's window does this job. With half this, waking the pod for more costs a
+/// download a third more CPU.
+const RECEIVE_BUFFER: u32 = 4 * STREAM_WINDOW;
 /// How long to wait for a file descriptor to come free.
 const FILE_PAUSE: Duration = Duration::from_millis(100);
 
