@@ -32,7 +32,7 @@ impl Choice {
         Self { probes, candidates, wanted: sample_size(pods.count_ready()) }
     }
 
-    /// Every pod is asked: a rate needs each one's reading of the second before.
+    /// Every pod is asked.
     pub fn of_all(self) -> Self {
         Self { wanted: self.wanted.max(self.candidates.len()), ..self }
     }

@@ -18,7 +18,7 @@ use super::signals::{SignalCollector, SignalSources};
 use super::tracked::PodState;
 use crate::autoscaler::sample::{Failure, Scraped};
 use crate::autoscaler::time::Second;
-use crate::revision::{LoadSource, Mesh, PodSet, PodStatus, Spec};
+use crate::revision::{LoadSource, Mesh, PodSet, PodStatus, Source, Spec};
 
 pub struct Scraper {
     pods: Pods,
@@ -114,7 +114,10 @@ impl Scraper {
         let mut deadline = RoundDeadline::new(Instant::now(), spec.scrape_timeout);
         let (collectors, mut hedge) = {
             let choice = Choice::new(pods, now, spec.settings.stable_window, &mut self.rng);
-            (&self.collectors, Hedge::new(if self.collectors.is_empty() { choice } else { choice.of_all() }))
+            // A rate needs each pod's reading of the second before. Local pods cost little to ask, and a draw would
+            // miss or multiply a queue that has formed at one of them.
+            let asks_all = !self.collectors.is_empty() || spec.source == Source::Local;
+            (&self.collectors, Hedge::new(if asks_all { choice.of_all() } else { choice }))
         };
         let start = |tracked: &mut [PodState], ask: Ask| {
             let (endpoint, tracked) = (&set.pods[ask.pod].endpoint, &mut tracked[ask.pod]);

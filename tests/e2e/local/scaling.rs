@@ -76,6 +76,16 @@ async fn the_idlest_pod_goes_first_even_if_it_is_the_oldest() {
 }
 
 #[tokio::test]
+async fn a_load_that_is_all_at_one_pod_is_read_exactly() {
+    let (daemon, door) = start(json!({"annotations": {"min-scale": 6, "max-scale": 6}})).await;
+    daemon.reaches("app", &[("ready_pods", 6.0), ("proxy_mode", 0.0)]).await;
+    let _long = tokio::spawn(door.work(600_000));
+    // Five pods of the six would give 0 or 1.2.
+    daemon.reaches("app", &[("stable_load", 1.0), ("panic_load", 1.0)]).await;
+    daemon.keeps("app", &[("panic_load", 1.0)], Duration::from_secs(3)).await;
+}
+
+#[tokio::test]
 async fn a_hold_time_keeps_the_activator_in_the_path_after_ebc_has_recovered() {
     let revisions = |tbc: i32| {
         config([("app", "0s"), ("held", "6s")].map(|(name, hold)| {
