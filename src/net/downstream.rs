@@ -139,6 +139,7 @@ impl Downstream {
 
     /// Writes all of `bytes`, leaving there what is still to go.
     pub fn poll_write(&mut self, context: &mut Context<'_>, bytes: &mut &[u8]) -> Poll<io::Result<()>> {
+        // `write_all_buf` would call `writev`, which costs more than `send`.
         while !bytes.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(context, bytes))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),

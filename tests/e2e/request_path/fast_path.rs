@@ -68,6 +68,21 @@ async fn pipelined_requests_are_answered_in_order_across_the_change_to_hyper() {
 }
 
 #[tokio::test]
+async fn a_request_right_behind_a_large_body_loses_no_byte() {
+    let mut app = App::start().await;
+    let sidecar = Proxy::sidecar(app.address, 1, &[]).await;
+    let body = "x".repeat(20_000);
+    let request = format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let _client = send_raw(sidecar.address, &request.repeat(2)).await;
+    for _ in 0..2 {
+        let mut call = app.next().await;
+        assert_eq!(call.request.method(), "POST");
+        assert!(call.request.body_mut().collect().await.unwrap().to_bytes() == body);
+        call.answer(Response::new(full("ok")));
+    }
+}
+
+#[tokio::test]
 async fn requests_of_both_kinds_take_turns_on_one_connection_to_the_app() {
     let app = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let sidecar = Proxy::sidecar(app.local_addr().unwrap(), 1, &[]).await;
